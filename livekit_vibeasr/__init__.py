@@ -1,0 +1,1 @@
+"""Self-hosted, speaker-attributed speech-to-text for LiveKit agents."""

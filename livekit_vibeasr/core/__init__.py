@@ -1,0 +1,1 @@
+"""Types and rules shared by both sides. No I/O, LiveKit or torch."""

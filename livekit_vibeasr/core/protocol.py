@@ -1,0 +1,197 @@
+"""The messages between the plugin and the model server. docs/protocol.md describes their order.
+
+Every offset is a count of 24 kHz samples on the client's clock.
+"""
+
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from .audio import SAMPLE_RATE, Pcm
+
+VERSION = 1
+STREAM_PATH = f"/v{VERSION}/stream"
+DEFAULT_PORT = 8765
+
+MAX_MESSAGE_BYTES = 128 * 1024
+MAX_UNACKED_SAMPLES = 10 * SAMPLE_RATE
+MAX_UTTERANCE_SAMPLES = 60 * SAMPLE_RATE
+MAX_KEYTERMS = 100
+MAX_KEYTERM_CHARS = 100
+
+UNINTELLIGIBLE = "[unintelligible]"
+"""Stands in a segment's text for speech that the model could not make out."""
+
+Keyterms = Annotated[
+    tuple[Annotated[str, Field(min_length=1, max_length=MAX_KEYTERM_CHARS)], ...],
+    Field(max_length=MAX_KEYTERMS),
+]
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Open(Message):
+    """The client's first message."""
+
+    type: Literal["open"] = "open"
+    keyterms: Keyterms = ()
+    language: str | None = Field(default=None, max_length=35)
+    shared_mic: bool = False
+    keep_context: bool = False
+    cadence: Literal["utterance", "continuous"] = "utterance"
+    interims: bool = True
+
+    @property
+    def keeps_context(self) -> bool:
+        """Whether the model remembers one utterance when it hears the next."""
+        return self.keep_context or self.shared_mic or self.cadence == "continuous"
+
+
+@dataclass(frozen=True)
+class Audio:
+    """The one binary message: a header, then little-endian 16-bit samples."""
+
+    utterance: int
+    offset: int
+    pcm: Pcm
+
+    _HEADER = struct.Struct("<IQ")
+
+    def pack(self) -> bytes:
+        return self._HEADER.pack(self.utterance, self.offset) + self.pcm.astype("<i2").tobytes()
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        size = cls._HEADER.size
+        if len(data) <= size or len(data) % 2:
+            raise ValueError(f"audio is a {size}-byte header and at least one 16-bit sample")
+        utterance, offset = cls._HEADER.unpack_from(data)
+        return cls(utterance, offset, np.frombuffer(data, dtype="<i2", offset=size))
+
+
+class Preflight(Message):
+    """Asks for the utterance's text as if it ended here."""
+
+    type: Literal["preflight"] = "preflight"
+    utterance: int
+
+
+class Commit(Message):
+    """Ends the utterance and asks for its final."""
+
+    type: Literal["commit"] = "commit"
+    utterance: int
+
+
+class SetKeyterms(Message):
+    """Replaces the keyterms, from the model's next fresh context."""
+
+    type: Literal["keyterms"] = "keyterms"
+    keyterms: Keyterms
+
+
+class ModelInfo(Message):
+    name: str
+    languages: tuple[str, ...]
+    labels: bool
+    word_times: bool
+    keyterms: bool
+
+
+class Ready(Message):
+    """The reply to `Open`. `voice_encoder` names the model behind segments' embeddings."""
+
+    type: Literal["ready"] = "ready"
+    version: int = VERSION
+    model: ModelInfo
+    voice_encoder: str | None = None
+
+
+class Ack(Message):
+    """The total of samples that the server has taken up on this connection."""
+
+    type: Literal["ack"] = "ack"
+    samples: int
+
+
+class Word(Message):
+    text: str
+    start: int
+    end: int
+
+
+class Segment(Message):
+    """A run of text by one voice.
+
+    `text` keeps the white space at its edges, so segments join with nothing between them.
+    A `label` means something only within its `context`, on one connection.
+    """
+
+    text: str
+    start: int
+    end: int
+    label: int | None = None
+    context: int = 0
+    words: tuple[Word, ...] | None = None
+    embedding: tuple[float, ...] | None = None
+
+    def shifted(self, by: int) -> Self:
+        words = self.words and tuple(
+            Word(text=word.text, start=word.start + by, end=word.end + by) for word in self.words
+        )
+        return self.model_copy(
+            update={"start": self.start + by, "end": self.end + by, "words": words}
+        )
+
+
+def join_text(segments: Iterable[Segment]) -> str:
+    return " ".join("".join(segment.text for segment in segments).split())
+
+
+ResultKind = Literal["interim", "preflight", "chunk", "final"]
+
+
+class Result(Message):
+    """The text of samples `[start, end)`. Only a chunk and a final are never revised."""
+
+    type: Literal["result"] = "result"
+    utterance: int
+    kind: ResultKind
+    start: int
+    end: int
+    segments: tuple[Segment, ...]
+
+
+ErrorCode = Literal["bad_message", "unsupported", "too_fast", "at_capacity", "engine_failed"]
+
+
+class Error(Message):
+    """The server's last message on a connection."""
+
+    type: Literal["error"] = "error"
+    code: ErrorCode
+    message: str
+    retry: bool
+
+
+class Drain(Message):
+    """The server is stopping: finish the open utterance and connect again."""
+
+    type: Literal["drain"] = "drain"
+
+
+ClientMessage = Open | Preflight | Commit | SetKeyterms
+ServerMessage = Ready | Ack | Result | Error | Drain
+
+client_messages: TypeAdapter[ClientMessage] = TypeAdapter(
+    Annotated[ClientMessage, Field(discriminator="type")]
+)
+server_messages: TypeAdapter[ServerMessage] = TypeAdapter(
+    Annotated[ServerMessage, Field(discriminator="type")]
+)

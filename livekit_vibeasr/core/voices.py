@@ -1,0 +1,36 @@
+"""Tells apart the people who share one microphone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .protocol import Segment
+
+
+@dataclass(frozen=True)
+class Voice:
+    """`id` is never given to anyone else. `name` is set for an enrolled voice."""
+
+    id: str
+    name: str | None = None
+
+
+class VoiceTracker:
+    """The voices heard on one microphone, across context restarts and reconnects."""
+
+    def __init__(self) -> None:
+        self._connection = 0
+        self._voices: dict[tuple[int, int, int], Voice] = {}
+
+    def connected(self, voice_encoder: str | None) -> None:
+        """Note a new connection: its labels have nothing to do with earlier ones."""
+        self._connection += 1
+
+    def assign(self, segments: Sequence[Segment], *, learn: bool) -> list[Voice]:
+        """Return each segment's voice. Text that may be revised is passed with `learn=False`."""
+        voices = self._voices if learn else dict(self._voices)
+        return [
+            voices.setdefault(
+                (self._connection, segment.context, segment.label or 0), Voice(f"S{len(voices)}")
+            )
+            for segment in segments
+        ]

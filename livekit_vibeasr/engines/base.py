@@ -1,0 +1,89 @@
+"""What the server needs from a speech model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Protocol
+
+from ..core.audio import Waveform
+from ..core.protocol import ModelInfo, Open, Segment
+
+
+class Priority(IntEnum):
+    """Lower goes first. Preflights and committed windows count as finals."""
+
+    FINAL = 0
+    INTERIM = 1
+    OFFLINE = 2
+
+
+class ModelError(Exception):
+    """A model cannot be loaded. The message is one line, with the cause and the remedy."""
+
+
+class InterimDropped(Exception):
+    """An interim gave way to more urgent work."""
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """The text of the first `num_samples` of some audio, timed from its first sample."""
+
+    segments: tuple[Segment, ...]
+    num_samples: int
+
+
+class Recognizer(Protocol):
+    """One stream's decoding state.
+
+    The server holds the utterance's pending audio. Whenever that reaches `window_samples` it
+    calls `settle` and drops what was covered; the rest is the tail, which it may `guess` at any
+    number of times. Calls never overlap. A `guess` changes no later result, even when cancelled.
+    """
+
+    @property
+    def window_samples(self) -> int: ...
+
+    def set_keyterms(self, keyterms: Sequence[str]) -> None: ...
+
+    async def settle(self, window: Waveform) -> Decoded:
+        """Decode the start of a full window for good."""
+
+    async def guess(self, tail: Waveform, priority: Priority) -> Decoded:
+        """Decode the tail, which is never empty, as if the utterance ended with it."""
+
+    def finish(self) -> None:
+        """End the utterance with the latest guess, which covered its whole tail."""
+
+    def close(self) -> None: ...
+
+
+class Engine(Protocol):
+    """A loaded model, shared by every stream."""
+
+    @property
+    def info(self) -> ModelInfo: ...
+
+    @property
+    def interim_rest(self) -> float:
+        """After an interim, a stream waits this many times its cost before the next."""
+
+    def open(self, options: Open) -> Recognizer: ...
+
+    async def aclose(self) -> None: ...
+
+
+class VoicePrinter(Protocol):
+    """Adds voice embeddings to the segments of a shared microphone."""
+
+    @property
+    def name(self) -> str:
+        """Embeddings can be compared only when they come from the same name."""
+
+    async def annotate(
+        self, segments: Sequence[Segment], audio: Waveform, priority: Priority
+    ) -> Sequence[Segment]:
+        """Split the segments wherever the speaker may change, and embed each piece.
+
+        Times count from the first sample of `audio`. The joined text stays the same.
+        """
