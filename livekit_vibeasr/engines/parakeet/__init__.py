@@ -1,0 +1,1 @@
+"""NVIDIA's Parakeet TDT: the engine for machines without a GPU."""

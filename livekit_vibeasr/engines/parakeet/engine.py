@@ -1,0 +1,99 @@
+"""Parakeet behind the engine interface. It hears whole utterances and keeps no context."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoProcessor, ParakeetForTDT
+
+from ...core.audio import SAMPLE_RATE, Waveform, to_samples
+from ...core.protocol import ModelInfo, Open, Segment
+from ..base import Decoded, ModelError, Priority
+from ..thread import InferenceThread
+from .network import MAX_SAMPLES, Network
+from .vocabulary import SCRIPTS, Vocabulary
+
+_PAUSE_SAMPLES = to_samples(0.2)
+
+
+class ParakeetEngine:
+    interim_rest = 2.0
+
+    def __init__(self, model: Any, extractor: Any, vocabulary: Vocabulary, *, name: str) -> None:
+        self.info = ModelInfo(
+            name=name,
+            languages=tuple(sorted(SCRIPTS)),
+            labels=False,
+            word_times=True,
+            keyterms=False,
+        )
+        self._vocabulary = vocabulary
+        self._barred = {
+            script: torch.tensor(vocabulary.outside(script), dtype=torch.long)
+            for script in set(SCRIPTS.values())
+        }
+        self._thread = InferenceThread("parakeet")
+        self._network = Network(model, extractor, self._thread.check)
+        # The first run sets up kernels and pages the weights in; no caller should wait for that.
+        self._network.transcribe(np.random.default_rng(0).random(SAMPLE_RATE, dtype=np.float32))
+
+    def open(self, options: Open) -> "_Recognizer":
+        language = (options.language or "").replace("_", "-").partition("-")[0].lower()
+        return _Recognizer(self, SCRIPTS.get(language))
+
+    async def decode(self, audio: Waveform, script: str | None, priority: Priority) -> Decoded:
+        barred = self._barred[script] if script else None
+        tokens = await self._thread.run(lambda: self._network.transcribe(audio, barred), priority)
+        words = tuple(self._vocabulary.spell(tokens))
+        if not words:
+            return Decoded((), len(audio))
+        text = "".join(f"{word.text} " for word in words)
+        segment = Segment(text=text, start=words[0].start, end=words[-1].end, words=words)
+        return Decoded((segment,), len(audio))
+
+    async def aclose(self) -> None:
+        await self._thread.aclose()
+
+
+class _Recognizer:
+    window_samples = MAX_SAMPLES
+
+    def __init__(self, engine: ParakeetEngine, script: str | None) -> None:
+        self._engine = engine
+        self._script = script
+
+    def set_keyterms(self, keyterms: Sequence[str]) -> None:
+        """Parakeet takes no keyterms, as its `ModelInfo` says."""
+
+    async def settle(self, window: Waveform) -> Decoded:
+        return await self.guess(window[: quietest_point(window)], Priority.FINAL)
+
+    async def guess(self, tail: Waveform, priority: Priority) -> Decoded:
+        return await self._engine.decode(tail, self._script, priority)
+
+    def finish(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+def quietest_point(window: Waveform) -> int:
+    """Return the middle of the quietest stretch in the second half. A cut word is a lost word."""
+    half = len(window) // 2
+    energy = np.cumsum(np.square(window[half:], dtype=np.float64))
+    stretches = energy[_PAUSE_SAMPLES:] - energy[:-_PAUSE_SAMPLES]
+    return half + int(stretches.argmin()) + _PAUSE_SAMPLES // 2
+
+
+def load(folder: Path, *, name: str, device: str) -> ParakeetEngine:
+    processor: Any = AutoProcessor.from_pretrained(folder)  # type: ignore[no-untyped-call]
+    model, report = ParakeetForTDT.from_pretrained(
+        folder, dtype=torch.float32, device_map=device, output_loading_info=True
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise ModelError(f"{name} lacks the weight {missing[0]}: download it again")
+    pieces = processor.tokenizer.convert_ids_to_tokens(list(range(model.config.vocab_size)))
+    return ParakeetEngine(model, processor.feature_extractor, Vocabulary(pieces), name=name)
