@@ -1,6 +1,6 @@
 """Tells apart the people who share one microphone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from .protocol import Segment
@@ -14,10 +14,20 @@ class Voice:
     name: str | None = None
 
 
+@dataclass(frozen=True)
+class Voiceprint:
+    """An enrolled person: the mean embedding of `duration_s` of their speech."""
+
+    name: str
+    encoder: str
+    embedding: tuple[float, ...]
+    duration_s: float
+
+
 class VoiceTracker:
     """The voices heard on one microphone, across context restarts and reconnects."""
 
-    def __init__(self) -> None:
+    def __init__(self, enrolled: Iterable[Voiceprint] = ()) -> None:
         self._connection = 0
         self._voices: dict[tuple[int, int, int], Voice] = {}
 
