@@ -1,0 +1,1 @@
+"""Microsoft's VibeVoice-ASR-Streaming models. docs/vibevoice.md describes how they are driven."""

@@ -1,0 +1,130 @@
+"""The decoder on transformers: a KV cache for each session, rolled back to what requests share.
+
+Successive guesses at one window mostly agree, so the last answer is a draft of the next. One
+forward pass checks all of it, and only the tokens that differ cost a step each.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from transformers import DynamicCache
+
+from ..thread import InferenceThread
+from .decoder import AudioItem, Item, Request, count_positions
+
+
+class TransformersDecoder:
+    def __init__(self, network: Any, thread: InferenceThread) -> None:
+        self._network = network
+        self._thread = thread
+
+    def session(self) -> "_Session":
+        return _Session(self._network, self._thread)
+
+    def warm_up(self, history: Sequence[Item]) -> None:
+        """Run a prefill and a step on the calling thread."""
+        cache = _Cache(self._network)
+        cache.feed(cache.feed(history, 1), 1)
+
+    async def aclose(self) -> None:
+        await self._thread.aclose()
+
+
+class _Session:
+    def __init__(self, network: Any, thread: InferenceThread) -> None:
+        self._network = network
+        self._thread = thread
+        self.release()
+
+    async def generate(self, request: Request) -> tuple[int, ...]:
+        # A cancelled job can outlive `release`, so it keeps the state it began with.
+        cache, drafts = self._cache, self._drafts
+        window = sum(isinstance(item, AudioItem) for item in request.history)
+        draft = drafts.get(window, ())
+        drafts[window] = tokens = await self._thread.run(
+            lambda: _generate(cache, request, draft, self._thread.check), request.priority
+        )
+        # A tail of two windows returns to the one before this, but no further.
+        drafts.pop(window - 2, None)
+        return tokens
+
+    def release(self) -> None:
+        self._cache = _Cache(self._network)
+        self._drafts: dict[int, tuple[int, ...]] = {}
+
+
+class _Cache:
+    """The keys and values of `items`. Only the inference thread changes it."""
+
+    def __init__(self, network: Any) -> None:
+        self._network = network
+        self.items: list[Item] = []
+        self._layers = DynamicCache()
+
+    def rewind(self, length: int) -> None:
+        if surplus := count_positions(self.items[length:]):
+            self._layers.crop(-surplus)
+            del self.items[length:]
+
+    @torch.inference_mode()
+    def feed(self, items: Sequence[Item], num_predictions: int) -> list[int]:
+        """Append the items, and return the likeliest token after each of the last positions."""
+        try:
+            hidden = self._network.model.language_model(
+                inputs_embeds=self._embed(items)[None], cache=self._layers, use_cache=True
+            ).last_hidden_state
+            logits = self._network.lm_head(hidden[0, -num_predictions:])
+            predictions: list[int] = logits.argmax(-1).tolist()
+        except Exception:
+            # Some layers have grown and others have not. The next request rebuilds them all.
+            self.items, self._layers = [], DynamicCache()
+            raise
+        self.items += items
+        return predictions
+
+    def _embed(self, items: Sequence[Item]) -> torch.Tensor:
+        table = self._network.model.language_model.embed_tokens
+        ids = [item for item in items if isinstance(item, int)]
+        rows = iter(table(torch.tensor(ids, dtype=torch.long, device=table.weight.device))[:, None])
+        return torch.cat([next(rows) if isinstance(i, int) else i.features for i in items])
+
+
+def _generate(
+    cache: _Cache, request: Request, draft: tuple[int, ...], check: Callable[[], None]
+) -> tuple[int, ...]:
+    tokens: list[int] = []
+    for token in itertools.islice(
+        _greedy(cache, request.history, draft, check), request.max_tokens
+    ):
+        if token in request.stop_ids:
+            break
+        tokens.append(token)
+        if request.until and request.until(tokens):
+            break
+    return tuple(tokens)
+
+
+def _greedy(
+    cache: _Cache, history: Sequence[Item], draft: tuple[int, ...], check: Callable[[], None]
+) -> Iterator[int]:
+    """Yield the greedy continuation without end. The draft changes only what that costs."""
+    # The last item is always fed, because its logits are not kept.
+    pairs = zip(cache.items, history[:-1], strict=False)
+    cache.rewind(sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    unfed, proposal = history[len(cache.items) :], draft
+    while True:
+        check()
+        length = len(cache.items) + len(unfed)
+        predictions = cache.feed([*unfed, *proposal], len(proposal) + 1)
+        agreed = 0
+        while agreed < len(proposal) and proposal[agreed] == predictions[agreed]:
+            agreed += 1
+        cache.rewind(length + agreed)
+        yield from predictions[: agreed + 1]
+        token = predictions[agreed]
+        unfed, draft, proposal = [token], draft[agreed:], ()
+        # After a changed word or comma, the text usually rejoins the draft.
+        if token in draft:
+            proposal = draft = draft[draft.index(token) + 1 :]

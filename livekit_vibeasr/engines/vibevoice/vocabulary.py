@@ -1,0 +1,79 @@
+"""The streaming model's tokens: its prompt, its markers and its text."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+from tokenizers import Tokenizer
+from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+logger = logging.getLogger(__name__)
+
+MAX_PROMPT_TOKENS = 4096
+"""Half of a live context, so that keyterms always leave room for speech."""
+
+_INSTRUCTION = (
+    "You are a helpful assistant that transcribes audio input into text output. "
+    "Please transcribe the following audios streamingly with these keys: speaker, content"
+)
+_MARKERS = re.compile(
+    r"<\|(text_chunk_end|object_ref_(start|end)|box_start|speech_(start|end|pad))\|>"
+)
+_BYTES = {char: byte for byte, char in bytes_to_unicode().items()}  # type: ignore[no-untyped-call]
+
+
+class Vocabulary:
+    """Raises `ValueError` if the tokenizer is not a streaming model's."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._added = frozenset(tokenizer.get_added_tokens_decoder())
+        self.speech_start = self._id("<|object_ref_start|>")
+        self.speech_end = self._id("<|object_ref_end|>")
+        self.chunk_end = self._id("<|text_chunk_end|>")
+        self.stop_ids = frozenset({self.chunk_end, self._id("<|endoftext|>")})
+        # The offline model's serving tokenizer gives this place to another token. With the wrong
+        # id nothing fails, but every chunk after the first is empty.
+        if self.chunk_end != self._id("<|file_sep|>") + 1:
+            raise ValueError("its <|text_chunk_end|> has the wrong id")
+        # The same tokenizer without added tokens: no text can make it write a marker.
+        self._plain = Tokenizer(tokenizer.model)
+        self._plain.normalizer = tokenizer.normalizer
+        self._plain.pre_tokenizer = tokenizer.pre_tokenizer
+
+    def prompt(self, keyterms: Sequence[str]) -> tuple[int, ...]:
+        """The live prompt, in which a keyterm is only ever text, on the prompt's one line."""
+        terms = [" ".join(term.split()) for term in keyterms if term.strip()]
+        for count in range(len(terms), -1, -1):
+            ids = self._plain.encode(_prompt_text(",".join(terms[:count]))).ids
+            if len(ids) <= MAX_PROMPT_TOKENS:
+                break
+        if count < len(terms):
+            logger.warning("Only the first %d of %d keyterms fit the prompt", count, len(terms))
+        return tuple(ids)
+
+    def reference_prompt(self, context_info: str | None) -> tuple[int, ...]:
+        """The prompt as Microsoft's code builds it."""
+        text = _prompt_text(context_info)
+        return tuple(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def reference_text(self, tokens: Sequence[int]) -> str:
+        """One chunk's text as Microsoft's code prints it."""
+        return _MARKERS.sub("", self._tokenizer.decode(list(tokens), skip_special_tokens=True))
+
+    def to_bytes(self, tokens: Sequence[int]) -> bytes:
+        """The UTF-8 of the text tokens, which may begin or end inside a character."""
+        # The network has more outputs than the tokenizer has tokens; the spare ones spell nothing.
+        pieces = (self._tokenizer.id_to_token(t) or "" for t in tokens if t not in self._added)
+        return bytes(_BYTES[char] for piece in pieces for char in piece)
+
+    def _id(self, token: str) -> int:
+        found: int | None = self._tokenizer.token_to_id(token)
+        if found is None:
+            raise ValueError(f"it has no {token}")
+        return found
+
+
+def _prompt_text(context_info: str | None) -> str:
+    extra = f" and extra info: {context_info}" if context_info else ""
+    return f"{_INSTRUCTION}{extra}\n"
