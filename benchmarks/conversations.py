@@ -1,0 +1,70 @@
+"""Recordings of several people on one microphone, each with its reference."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.compose import read_audio
+from livekit_vibeasr.core.audio import Waveform, to_samples, to_seconds
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Conversation:
+    name: str
+    audio: Waveform
+    reference: list[Row]
+
+
+def recorded(folder: Path) -> list[Conversation]:
+    """Return each session as it was recorded, with its tracks added together."""
+    return [
+        Conversation(name, np.sum([*map(read_audio, folder.glob(f"{name}.*"))], axis=0), rows)
+        for name, rows in _grouped(folder, "session_id").items()
+    ]
+
+
+def close_turns(folder: Path, gap_s: float = 0.25) -> list[Conversation]:
+    """Return each session of separate tracks, with its reference segments `gap_s` apart."""
+    conversations = []
+    for name, rows in _grouped(folder, "session_id").items():
+        tracks = {path.stem: read_audio(path) for path in folder.glob(f"{name}.*")}
+        turns = [(row, _cut(tracks[f"{name}.{row['speaker']}"], row)) for row in rows]
+        conversations.append(end_to_end(name, turns, gap_s))
+    return conversations
+
+
+def monologues(folder: Path) -> list[Conversation]:
+    """Return all of each speaker's files, from a folder of one utterance per file."""
+    return [
+        end_to_end(name, [(row, read_audio(folder / f"{row['session_id']}.flac")) for row in rows])
+        for name, rows in _grouped(folder, "speaker").items()
+    ]
+
+
+def end_to_end(name: str, turns: list[tuple[Row, Waveform]], gap_s: float = 0.25) -> Conversation:
+    gap = np.zeros(to_samples(gap_s), np.float32)
+    parts, reference, end_s = [gap], [], 0.0
+    for row, audio in turns:
+        start_s = end_s + gap_s
+        end_s = start_s + to_seconds(len(audio))
+        parts += [audio, gap]
+        reference.append({**row, "session_id": name, "start_time": start_s, "end_time": end_s})
+    return Conversation(name, np.concatenate(parts), reference)
+
+
+def _cut(track: Waveform, row: Row) -> Waveform:
+    return track[to_samples(row["start_time"]) : to_samples(row["end_time"])]
+
+
+def _grouped(folder: Path, key: str) -> dict[str, list[Row]]:
+    groups = defaultdict(list)
+    rows = json.loads((folder / "reference.json").read_bytes())
+    for row in sorted(rows, key=lambda row: row["start_time"]):
+        groups[row[key]].append(row)
+    return groups

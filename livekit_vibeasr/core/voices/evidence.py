@@ -1,0 +1,89 @@
+"""How much an embedding says about a voice, given how much speech it came from.
+
+An embedding is its speaker's true direction plus noise that shrinks with duration. Dividing a
+cosine by what the noise alone would leave gives a likeness of about 1 for the same person at any
+duration. The constants are fitted to Resemblyzer on telephone calls and read English.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import numpy.typing as npt
+
+from ..audio import to_seconds
+from ..protocol import Segment
+
+# Two clips of one person have a cosine of 0.60 at 0.35 s each, 0.71 at 1.2 s and 0.87 at 5 s.
+_NOISE_AT_1_S = 0.40
+_NOISE_EXPONENT = -0.65
+_NOISE_FLOOR = 0.03
+_SHORTEST_S = 0.25
+_MAX_PRECISION = 100.0
+"""About a minute of speech. Older speech fades, so a voice can follow its speaker round a room."""
+
+_SPREAD_PER_NOISE = 0.1
+_STRANGER_MEAN = 0.75
+"""Strangers score 0.68 on different telephones; one microphone makes them more alike."""
+_STRANGER_SPREAD = 0.09
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A weighted sum of embeddings. The default is no evidence, and is false."""
+
+    total: npt.NDArray[np.float64] | float = 0.0
+    precision: float = 0.0
+
+    @classmethod
+    def of(cls, embedding: tuple[float, ...] | None, duration_s: float) -> Self:
+        vector = np.array(embedding or ())
+        norm = float(np.linalg.norm(vector))
+        if not 0 < norm < math.inf:
+            return cls()
+        noise = _NOISE_AT_1_S * max(duration_s, _SHORTEST_S) ** _NOISE_EXPONENT
+        return cls(vector * (math.sqrt(1 + noise) / noise / norm), 1 / noise)
+
+    @classmethod
+    def from_segment(cls, segment: Segment) -> Self:
+        return cls.of(segment.embedding, to_seconds(segment.end - segment.start))
+
+    def __bool__(self) -> bool:
+        return self.precision > 0
+
+    def __add__(self, other: "Evidence") -> "Evidence":
+        precision = self.precision + other.precision
+        fade = _MAX_PRECISION / max(precision, _MAX_PRECISION)
+        return Evidence((self.total + other.total) * fade, precision * fade)
+
+    @property
+    def direction(self) -> npt.NDArray[np.float64]:
+        return np.asarray(self.total / np.linalg.norm(self.total))
+
+    @property
+    def noise(self) -> float:
+        return 1 / self.precision + _NOISE_FLOOR
+
+    def likeness(self, other: "Evidence") -> float:
+        if not self or not other or np.shape(self.total) != np.shape(other.total):
+            return 0.0
+        cosine = float(self.direction @ other.direction)
+        return cosine * math.sqrt((1 + self.noise) * (1 + other.noise))
+
+    def spread(self, other: "Evidence") -> float:
+        """Return the standard deviation of `likeness`, were both the same person."""
+        return _SPREAD_PER_NOISE * math.sqrt(self.noise + other.noise)
+
+    def odds(self, other: "Evidence") -> float:
+        """Return the log of the odds of one person against two: 0 without evidence."""
+        if not self or not other:
+            return 0.0
+        likeness = min(max(self.likeness(other), 0.4), 1.0)
+        same = math.hypot(self.spread(other), 0.02)
+        stranger = math.hypot(self.spread(other) * 0.7, _STRANGER_SPREAD)
+        return _log_normal(likeness - 1, same) - _log_normal(likeness - _STRANGER_MEAN, stranger)
+
+
+def _log_normal(offset: float, spread: float) -> float:
+    return -0.5 * (offset / spread) ** 2 - math.log(spread)

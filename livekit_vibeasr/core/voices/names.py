@@ -1,0 +1,78 @@
+"""Enrolled people, and which of a meeting's voices are theirs."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ..audio import to_seconds
+from ..protocol import Segment
+from .evidence import Evidence
+
+MAX_NAME_CHARS = 100
+MIN_ENROLMENT_S = 3.0
+
+_LIKENESS = 0.88
+"""A wrong name is worse than none, so this must be passed by a whole standard deviation."""
+
+
+@dataclass(frozen=True)
+class Voiceprint:
+    """An enrolled person: the mean embedding of `duration_s` of their speech."""
+
+    name: str
+    encoder: str
+    embedding: tuple[float, ...]
+    duration_s: float
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        if not (MIN_ENROLMENT_S <= self.duration_s < float("inf") and self.evidence):
+            raise ValueError(f"a voiceprint is the embedding of {MIN_ENROLMENT_S:g} s or more")
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence.of(self.embedding, self.duration_s)
+
+
+def check_name(name: str) -> None:
+    if not name.strip() or len(name) > MAX_NAME_CHARS or _has_controls(name):
+        raise ValueError(f"a name is one line of 1 to {MAX_NAME_CHARS} characters")
+
+
+def _has_controls(name: str) -> bool:
+    return any(unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") for char in name)
+
+
+def make_voiceprint(name: str, encoder: str, segments: Iterable[Segment]) -> Voiceprint:
+    """Pool the segments of a recording of one person.
+
+    Raises:
+        ValueError: The name is unusable, or there is too little speech.
+    """
+    heard = [segment for segment in segments if Evidence.from_segment(segment)]
+    duration_s = to_seconds(sum(segment.end - segment.start for segment in heard))
+    if duration_s < MIN_ENROLMENT_S:
+        raise ValueError(
+            f"the recording has {duration_s:.1f} s of speech: "
+            f"enrolling needs at least {MIN_ENROLMENT_S:g} s, and 10 s is better"
+        )
+    pooled = sum(map(Evidence.from_segment, heard), Evidence())
+    return Voiceprint(name, encoder, tuple(pooled.direction.round(4).tolist()), duration_s)
+
+
+def match_names(
+    voices: Mapping[int, Evidence],
+    enrolled: Sequence[tuple[str, Evidence]],
+    before: Mapping[int, str],
+) -> dict[int, str]:
+    """Give each name to at most one voice, best match first. A name held is harder to lose."""
+    pairs = []
+    for number, voice in voices.items():
+        for name, person in enrolled if voice else ():
+            doubt = 0.0 if before.get(number) == name else voice.spread(person)
+            pairs.append((voice.likeness(person) - doubt, number, name))
+    names: dict[int, str] = {}
+    for likeness, number, name in sorted(pairs, reverse=True):
+        if likeness >= _LIKENESS and number not in names and name not in names.values():
+            names[number] = name
+    return names

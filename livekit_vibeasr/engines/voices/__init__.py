@@ -1,0 +1,25 @@
+"""Voice embeddings for shared microphones. Importing this package does not import torch."""
+
+from ..base import ModelError, VoicePrinter
+from .weights import fetch_weights
+
+__all__ = ["fetch_weights", "load_voice_printer"]
+
+
+def load_voice_printer() -> VoicePrinter:
+    """Load the voice encoder, fetching its weights the first time. This blocks.
+
+    Raises:
+        ModelError: For any failure.
+    """
+    weights = fetch_weights()
+    try:
+        from .printer import Printer
+        from .resemblyzer import Resemblyzer
+
+        return Printer(Resemblyzer(weights))
+    except Exception as error:
+        raise ModelError(
+            f"cannot load the voice encoder ({type(error).__name__}): "
+            "install livekit-vibeasr again with its [server] extra"
+        ) from error
