@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from tokenizers import Tokenizer
 
 from ...core.audio import SAMPLE_RATE
@@ -20,7 +19,6 @@ from .vocabulary import Vocabulary
 _ARCHITECTURE = "VibeVoiceForASRStreamingTraining"
 _OTHER_KINDS = {
     "VibeVoiceForASRTraining": "the offline VibeVoice-ASR model",
-    "VibeVoiceAsrForConditionalGeneration": "the offline VibeVoice-ASR model",
     "VibeVoiceForConditionalGeneration": "a text-to-speech model",
 }
 
@@ -41,7 +39,7 @@ def read_checkpoint(folder: Path, *, name: str, device: str, dtype: torch.dtype)
         vocabulary = _read_vocabulary(folder, config)
         network = weights.empty_network(config)
         weights.fill(network, _shards(folder), device, dtype)
-    except (ValueError, KeyError, SafetensorError) as error:
+    except (ValueError, KeyError) as error:
         cause = f"the setting {error} is missing" if isinstance(error, KeyError) else str(error)
         raise ModelError(
             f"cannot load {name}, because {' '.join(cause.split())}: "

@@ -124,7 +124,7 @@ def _greedy(
         cache.rewind(length + agreed)
         yield from predictions[: agreed + 1]
         token = predictions[agreed]
-        unfed, draft, proposal = [token], draft[agreed:], ()
-        # After a changed word or comma, the text usually rejoins the draft.
-        if token in draft:
-            proposal = draft = draft[draft.index(token) + 1 :]
+        if agreed:
+            draft = proposal[agreed:]
+        # After a changed word or comma, the text usually rejoins what is left of the draft.
+        unfed, proposal = [token], draft[draft.index(token) + 1 :] if token in draft else ()

@@ -1,5 +1,6 @@
 """The streaming model's tokens: its prompt, its markers and its text."""
 
+import bisect
 import logging
 import re
 from collections.abc import Sequence
@@ -44,13 +45,15 @@ class Vocabulary:
     def prompt(self, keyterms: Sequence[str]) -> tuple[int, ...]:
         """The live prompt, in which a keyterm is only ever text, on the prompt's one line."""
         terms = [" ".join(term.split()) for term in keyterms if term.strip()]
-        for count in range(len(terms), -1, -1):
-            ids = self._plain.encode(_prompt_text(",".join(terms[:count]))).ids
-            if len(ids) <= MAX_PROMPT_TOKENS:
-                break
+
+        def encode(count: int) -> tuple[int, ...]:
+            return tuple(self._plain.encode(_prompt_text(",".join(terms[:count]))).ids)
+
+        counts = range(1, len(terms) + 1)
+        count = bisect.bisect_right(counts, MAX_PROMPT_TOKENS, key=lambda n: len(encode(n)))
         if count < len(terms):
             logger.warning("Only the first %d of %d keyterms fit the prompt", count, len(terms))
-        return tuple(ids)
+        return encode(count)
 
     def reference_prompt(self, context_info: str | None) -> tuple[int, ...]:
         """The prompt as Microsoft's code builds it."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from accelerate import init_empty_weights  # type: ignore[import-untyped]
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from transformers import VibeVoiceAsrConfig, VibeVoiceAsrForConditionalGeneration
 
 Network = VibeVoiceAsrForConditionalGeneration
@@ -42,11 +42,7 @@ def fill(network: Network, shards: Sequence[Path], device: str, dtype: torch.dty
     Raises:
         ValueError: The files and the network disagree. Nothing has been read yet.
     """
-    shapes = {}
-    for shard in shards:
-        with safe_open(shard, "pt") as file:
-            shapes |= {key: file.get_slice(key).get_shape() for key in file.offset_keys()}
-    names = match(network, shapes)
+    names = match(network, {key: shape for shard in shards for key, shape in _shapes(shard)})
     weights = {}
     for shard in shards:
         with safe_open(shard, "pt") as file:
@@ -54,7 +50,7 @@ def fill(network: Network, shards: Sequence[Path], device: str, dtype: torch.dty
                 weights[names[key]] = file.get_tensor(key).to(device, dtype)
     network.load_state_dict(weights, assign=True)
     # Only the rotary frequencies are left to move. Casting them too would round them.
-    torch.nn.Module.to(network, device).eval().requires_grad_(False)
+    torch.nn.Module.to(network, device).train(False).requires_grad_(False)
 
 
 def match(network: Network, shapes: Mapping[str, Sequence[int]]) -> dict[str, str]:
@@ -67,6 +63,14 @@ def match(network: Network, shapes: Mapping[str, Sequence[int]]) -> dict[str, st
         if wanted.get(name) != list(shapes[key]):
             raise ValueError(f"the weight {key} does not fit config.json")
     return names
+
+
+def _shapes(shard: Path) -> list[tuple[str, list[int]]]:
+    try:
+        with safe_open(shard, "pt") as file:
+            return [(key, file.get_slice(key).get_shape()) for key in file.offset_keys()]
+    except SafetensorError as error:
+        raise ValueError(f"{shard.name} is damaged ({error})") from error
 
 
 def _rename(key: str) -> str:

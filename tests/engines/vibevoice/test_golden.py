@@ -66,7 +66,7 @@ async def test_bfloat16_gives_the_same_text():
 async def test_interims_change_nothing(engine, spy, name):
     case = read_case(name)
 
-    await say(engine.open(case.options), case.audio, step=38_000, interim=interim)
+    await say(engine.open(case.options), case.audio, step=55_000, interim=interim)
 
     assert len(spy.windows) > len(case.windows)
     assert_same_windows(spy.streams[0], case.windows)
@@ -75,7 +75,7 @@ async def test_interims_change_nothing(engine, spy, name):
 async def test_streams_at_once_do_not_disturb_each_other(engine, spy):
     cases = [read_case(name) for name in UNCAPPED]
     capped = read_case("meeting_capped")
-    streams = [say(engine.open(c.options), c.audio, step=75_000, interim=interim) for c in cases]
+    streams = [say(engine.open(c.options), c.audio, step=150_000, interim=interim) for c in cases]
 
     texts, *_ = await asyncio.gather(decode(engine, capped), *streams)
 
