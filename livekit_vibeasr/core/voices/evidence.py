@@ -6,6 +6,7 @@ duration. The constants are fitted to Resemblyzer on telephone calls and read En
 """
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,8 +21,6 @@ _NOISE_AT_1_S = 0.40
 _NOISE_EXPONENT = -0.65
 _NOISE_FLOOR = 0.03
 _SHORTEST_S = 0.25
-_MAX_PRECISION = 100.0
-"""About a minute of speech. Older speech fades, so a voice can follow its speaker round a room."""
 
 _SPREAD_PER_NOISE = 0.1
 _STRANGER_MEAN = 0.75
@@ -53,9 +52,7 @@ class Evidence:
         return self.precision > 0
 
     def __add__(self, other: "Evidence") -> "Evidence":
-        precision = self.precision + other.precision
-        fade = _MAX_PRECISION / max(precision, _MAX_PRECISION)
-        return Evidence((self.total + other.total) * fade, precision * fade)
+        return Evidence(self.total + other.total, self.precision + other.precision)
 
     @property
     def direction(self) -> npt.NDArray[np.float64]:
@@ -83,6 +80,20 @@ class Evidence:
         same = math.hypot(self.spread(other), 0.02)
         stranger = math.hypot(self.spread(other) * 0.7, _STRANGER_SPREAD)
         return _log_normal(likeness - 1, same) - _log_normal(likeness - _STRANGER_MEAN, stranger)
+
+
+def pool(samples: Iterable[Evidence]) -> Evidence:
+    return sum(samples, Evidence())
+
+
+def two_sides(samples: Sequence[Evidence]) -> list[bool]:
+    """Divide samples along the direction in which they differ most."""
+    directions = np.array([sample.direction for sample in samples])
+    weights = np.array([sample.precision for sample in samples])
+    centred = directions - np.average(directions, axis=0, weights=weights)
+    scaled = centred * np.sqrt(weights)[:, None]
+    _, axes = np.linalg.eigh(scaled @ scaled.T)
+    return [bool(value > 0) for value in axes[:, -1]]
 
 
 def _log_normal(offset: float, spread: float) -> float:

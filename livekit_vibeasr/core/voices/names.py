@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..audio import to_seconds
 from ..protocol import Segment
-from .evidence import Evidence
+from .evidence import Evidence, pool
 
 MAX_NAME_CHARS = 100
 MIN_ENROLMENT_S = 3.0
@@ -56,7 +56,7 @@ def make_voiceprint(name: str, encoder: str, segments: Iterable[Segment]) -> Voi
             f"the recording has {duration_s:.1f} s of speech: "
             f"enrolling needs at least {MIN_ENROLMENT_S:g} s, and 10 s is better"
         )
-    pooled = sum(map(Evidence.from_segment, heard), Evidence())
+    pooled = pool(map(Evidence.from_segment, heard))
     return Voiceprint(name, encoder, tuple(pooled.direction.round(4).tolist()), duration_s)
 
 
