@@ -39,6 +39,8 @@ class Echo:
     lag_s: tuple[float, float] = (0.02, 0.25)
     rt60_s: float = 0.4
     direct_to_reverberant_db: float = 0.0
+    skew_s: float = 0.0
+    """The network delays each whole track by up to this, so an echo can precede its source."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,11 @@ class Room:
             for speaker in voices:
                 if echo and speaker != source:
                     heard[speaker] += leak(voice, echo, rng)
-        return {speaker: to_pcm(audio) for speaker, audio in heard.items()}
+        delays_s = rng.permutation(np.linspace(0, echo.skew_s if echo else 0, len(heard)))
+        return {
+            speaker: np.roll(to_pcm(audio), to_samples(delay_s))
+            for (speaker, audio), delay_s in zip(heard.items(), delays_s, strict=True)
+        }
 
 
 def amplitude(level_db: float) -> float:

@@ -1,51 +1,98 @@
-"""Taking a predicted echo out of one track, with no look-ahead."""
+"""Taking an expected echo out of the tracks, with no look-ahead."""
 
 import numpy as np
+import numpy.typing as npt
 
 from ..audio import Waveform
-from .track import BAND_HZ, BIN_HZ, BLOCK_SAMPLES, FFT_SAMPLES, TINY, Floats, Track
+from .forecast import Forecast
+from .history import BAND_HZ, BIN_HZ, BLOCK_SAMPLES, FFT_SAMPLES, NUM_BANDS, TINY, History
+from .table import Flags, Floats, Ints, Table
 
-MARGIN = 6.0
-OWN_SHARE = 0.3
-HOLD = 10
-OVER = 2.0
-FLOOR = 0.1
+_MARGIN = 5.0  # 7 dB; a room's response varies about this much within a band
+_UNHEARD_MARGIN = 4.0
+_OWN_SHARE = 0.3
+_HOLD = 5  # blocks for which a track stays open after its speaker was last heard
+_OVERSUBTRACTION = 1.5
+_LEAST_GAIN = 0.1
 
+# A closed track gets faint noise, since digital silence makes Parakeet drop or repeat words.
+_LOUDEST_HISS = 1e-7  # -70 dBFS
 _FADE_IN = np.minimum(np.arange(1, BLOCK_SAMPLES + 1) / 120, 1).astype(np.float32)
-_CAUSAL = np.concatenate([[1], np.full(FFT_SAMPLES // 2 - 1, 2)]).astype(np.float32)
 
 
-class Suppressor:
+def _minimum_phase() -> npt.NDArray[np.complex64]:
+    """Return the map from log gains per band to the log response of a filter with no delay."""
+    cepstra = np.fft.irfft([np.interp(BIN_HZ, BAND_HZ, band) for band in np.eye(NUM_BANDS)])
+    cepstra[:, 1:] *= 2
+    return np.fft.rfft(cepstra[:, : FFT_SAMPLES // 2], FFT_SAMPLES).astype(np.complex64)
+
+
+_LOG_RESPONSE = _minimum_phase()
+_HISS = np.random.default_rng(0).standard_normal(64 * BLOCK_SAMPLES, np.float32).reshape(64, -1)
+
+
+class Suppressor(Table):
+    """Closes a track that holds only echo, and filters one whose speaker talks over echo."""
+
+    track_axes = (0,)
+
     def __init__(self) -> None:
-        self._hold = 0
-        self._response: Floats | None = None
-        self._closed = False
-        self._rng = np.random.default_rng(0)
+        self.echo_only: Flags = np.zeros(0, bool)
+        """Whether the latest block of a track with a leak held none of its own speaker."""
+        self._hold: Ints = np.zeros(0, np.intp)
+        self._treated: Ints = np.zeros(0, np.intp)  # blocks in a row
+        self._gains: Floats = np.zeros((0, NUM_BANDS), np.float32)
 
-    def apply(self, track: Track, echo: Floats) -> Waveform:
-        heard = track.bands[0]
-        excess = np.maximum(heard - MARGIN * echo, 0).sum()
-        speaking = excess > OWN_SHARE * heard.sum()
-        self._hold = HOLD if speaking else max(self._hold - 1, 0)
-        before = self._render(track)
-        self._closed = not self._hold
-        gains = np.clip(1 - OVER * echo / (heard + TINY), FLOOR, 1)
-        self._response = None if self._closed else _minimum_phase(gains)
-        track.keep(gains**2 if self._hold else 0 * gains, speaking)
-        return before + _FADE_IN * (self._render(track) - before)
+    def apply(self, history: History, echo: Forecast | None) -> dict[int, Waveform]:
+        """Return the newest block of each track that needs a change."""
+        self.echo_only[:] = False
+        treated, self._treated = self._treated, np.zeros_like(self._treated)
+        if echo is None:
+            return {}
+        gains = self._judge(history, echo)
+        audible = (echo.now + echo.unheard).sum(axis=1) > history.noise[echo.tracks] / 2
+        blocks = {}
+        for track, wanted in zip(echo.tracks[audible].tolist(), gains[audible], strict=True):
+            self._treated[track] = count = treated[track] + 1
+            before = history.samples[track, -BLOCK_SAMPLES:]
+            if treated[track]:
+                before = _render(history, track, self._gains[track], count)
+            blocks[track] = before + _FADE_IN * (_render(history, track, wanted, count) - before)
+            self._gains[track] = wanted
+        return blocks
 
-    def _render(self, track: Track) -> Waveform:
-        if self._closed:
-            return (
-                self._rng.standard_normal(BLOCK_SAMPLES, np.float32) * min(track.noise, 1e-7) ** 0.5
-            )
-        if self._response is None:
-            return track.samples[-BLOCK_SAMPLES:]
-        filtered = np.fft.irfft(np.fft.rfft(track.samples) * self._response)
-        return filtered[-BLOCK_SAMPLES:].astype(np.float32)
+    def _judge(self, history: History, echo: Forecast) -> Floats:
+        """Return the gains per band, all zero to close a track, and note what was its own voice.
+
+        Where an echo precedes its source, sound that is louder than the echo could be opens the
+        track at once. Softer sound opens it when the source has arrived and does not explain it.
+        """
+        tracks = echo.tracks
+        now, then = history.bands[tracks, 0], history.bands[tracks, echo.lead]
+        speaks = _exceeds(now, _MARGIN * echo.now + _UNHEARD_MARGIN * echo.unheard)
+        spoke = _exceeds(then, _MARGIN * echo.then)
+        hold = np.maximum(_HOLD * speaks, (_HOLD - echo.lead) * spoke)
+        self._hold[tracks] = hold = np.maximum(hold, self._hold[tracks] - 1)
+        is_open = hold[:, None] > 0
+        self.echo_only[tracks] = ~speaks
+        history.speech[tracks, 0] &= speaks
+        history.own[tracks, echo.lead] *= is_open * _subtract(then, echo.then) ** 2
+        return _subtract(now, echo.now) * is_open
 
 
-def _minimum_phase(gains: Floats) -> Floats:
-    """Return the causal filter with these gains per band that delays the sound least."""
-    cepstrum = np.fft.irfft(np.interp(BIN_HZ, BAND_HZ, np.log(gains)))
-    return np.exp(np.fft.rfft(cepstrum[: len(_CAUSAL)] * _CAUSAL, FFT_SAMPLES))
+def _exceeds(heard: Floats, limit: Floats) -> Flags:
+    """Weigh bands by amplitude: by power, one harmonic that the room favours would decide."""
+    weight = np.sqrt(heard)
+    excess = weight * np.maximum(1 - limit / (heard + TINY), 0)
+    return np.greater(excess.sum(axis=1), _OWN_SHARE * weight.sum(axis=1))
+
+
+def _subtract(heard: Floats, echo: Floats) -> Floats:
+    return np.clip(1 - _OVERSUBTRACTION * echo / (heard + TINY), _LEAST_GAIN, 1)
+
+
+def _render(history: History, track: int, gains: Floats, count: int) -> Waveform:
+    if not gains.any():
+        return _HISS[count % len(_HISS)] * min(history.noise[track], _LOUDEST_HISS) ** 0.5
+    spectrum = np.fft.rfft(history.samples[track]) * np.exp(np.log(gains) @ _LOG_RESPONSE)
+    return np.fft.irfft(spectrum)[-BLOCK_SAMPLES:]

@@ -1,0 +1,102 @@
+"""What every track sounded like over the last 0.7 s."""
+
+import numpy as np
+
+from ..audio import SAMPLE_RATE, Waveform
+from .table import Flags, Floats, Ints, Table
+
+BLOCK_SAMPLES = 960  # 40 ms
+HISTORY = 18  # blocks
+FFT_SAMPLES = 1536
+TINY = 1e-12
+
+# Long enough to resolve a low voice's harmonics, and weighted to its end, so that an onset shows
+# in the block that holds it.
+_WINDOW = np.concatenate([np.hanning(2432)[:1216], np.hanning(640)[320:]]).astype(np.float32)
+_WINDOW /= np.sqrt(np.sum(_WINDOW**2) * FFT_SAMPLES / 2)
+
+BIN_HZ = np.fft.rfftfreq(FFT_SAMPLES, 1 / SAMPLE_RATE)
+NUM_BANDS = 32  # of equal width on the mel scale
+_EDGES = np.searchsorted(BIN_HZ, np.geomspace(700 + 90, 700 + 8000, NUM_BANDS + 1) - 700)
+BAND_HZ = (BIN_HZ[_EDGES[:-1]] + BIN_HZ[_EDGES[1:] - 1]) / 2
+
+_VOICE = slice(8, 224)  # 125 to 3,500 Hz, which a telephone keeps too
+_NUM_BINS = _VOICE.stop - _VOICE.start
+_NEAR = np.abs(np.subtract.outer(np.arange(_NUM_BINS), np.arange(_NUM_BINS))) <= 10
+_DETAIL = (np.eye(_NUM_BINS) - _NEAR / _NEAR.sum(axis=0)).astype(np.float32)
+
+_QUIETEST = 1e-9  # -90 dBFS, one step of 16-bit audio
+_LOUDEST_NOISE = 1e-5  # -50 dBFS; more than this is taken for sound, however steady
+_NOISE_RISE = 1.024  # 2.6 dB a second
+_AUDIBLE = 4.0  # 6 dB over the noise
+
+_PEAK_FALL = 0.98  # 2.2 dB a second, while there is sound
+
+
+class History(Table):
+    """The first axis is the track. The second, where it is `HISTORY` long, is a block's age."""
+
+    track_axes = (0,)
+
+    def __init__(self) -> None:
+        self.samples: Waveform = np.zeros((0, FFT_SAMPLES), np.float32)
+        self.live: Flags = np.zeros(0, bool)
+        """Whether the newest block is more than digital silence, which says nothing of a room."""
+        self.noise: Floats = np.zeros(0, np.float32)
+        self.bands: Floats = np.zeros((0, HISTORY, NUM_BANDS), np.float32)
+        """Power per band. A block that is only noise is all zeros, here and below."""
+        self.power: Floats = np.zeros((0, HISTORY), np.float32)
+        self.own: Floats = np.zeros((0, HISTORY, NUM_BANDS), np.float32)
+        """`bands`, less any echo."""
+        self.speech: Flags = np.zeros((0, HISTORY), bool)
+        """Whether a block is loud enough to be the track's speaker, and is not echo."""
+        self.prints: Floats = np.zeros((0, HISTORY, 2 * _NUM_BINS), np.float32)
+        """Unit vectors, whose product says how alike two blocks sound."""
+        self.loudest: Floats = np.zeros((0, NUM_BANDS), np.float32)
+        """The most that each band has held in recent speech."""
+        self._peak: Floats = np.zeros(0, np.float32)
+        self._log_spectrum: Floats = np.zeros((0, _NUM_BINS), np.float32)
+
+    def add_track(self) -> None:
+        super().add_track()
+        self.noise[-1] = _LOUDEST_NOISE
+
+    def hear(self, audio: Waveform) -> None:
+        """Take the next block of every track."""
+        self.samples[:, :-BLOCK_SAMPLES] = self.samples[:, BLOCK_SAMPLES:]
+        self.samples[:, -BLOCK_SAMPLES:] = audio
+        power = audio.var(axis=1)
+        self.live = power > 0
+        noise = np.minimum(power, self.noise * _NOISE_RISE).clip(_QUIETEST, _LOUDEST_NOISE)
+        np.copyto(self.noise, noise, where=self.live)
+        if len(busy := np.flatnonzero(self.power.any(axis=1))):
+            self._age(busy)
+        if len(audible := np.flatnonzero(power > _AUDIBLE * self.noise)):
+            self._analyse(audible)
+
+    def _age(self, tracks: Ints) -> None:
+        spoke = self.speech[:, 0]
+        self.loudest[spoke] = np.maximum(self.loudest[spoke] * _PEAK_FALL, self.own[spoke, 0])
+        for past in (self.bands, self.power, self.own, self.speech, self.prints):
+            past[tracks, 1:] = past[tracks, :-1]
+            past[tracks, 0] = 0
+
+    def _analyse(self, tracks: Ints) -> None:
+        spectrum = np.abs(np.fft.rfft(self.samples[tracks] * _WINDOW)) ** 2
+        bands = np.add.reduceat(spectrum, _EDGES, axis=1)[:, :-1]
+        self.bands[tracks, 0] = self.own[tracks, 0] = bands
+        self.power[tracks, 0] = power = bands.sum(axis=1)
+        self._peak[tracks] = peak = np.maximum(power, self._peak[tracks] * _PEAK_FALL)
+        # 15 dB over the noise, and within 15 dB of the peak.
+        self.speech[tracks, 0] = power > np.maximum(30 * self.noise[tracks], peak / 30)
+
+        # A block's print is its harmonics and how its spectrum has just changed. Neither depends
+        # on level or on a microphone's colouring, and two voices seldom share both.
+        voice = spectrum[:, _VOICE]
+        log = np.log(voice + 3e-3 * voice.mean(axis=1, keepdims=True) + TINY)
+        change = log - self._log_spectrum[tracks] * (self.power[tracks, 1:2] > 0)
+        change -= change.mean(axis=1, keepdims=True)
+        self._log_spectrum[tracks] = log
+        halves = np.stack([log @ _DETAIL, change], axis=1)
+        halves /= np.sqrt(2 * np.sum(halves**2, axis=2, keepdims=True)) + TINY
+        self.prints[tracks, 0] = halves.reshape(len(tracks), -1)

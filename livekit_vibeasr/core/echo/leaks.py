@@ -1,0 +1,119 @@
+"""Whether, when and how strongly each track's voice reaches each other track."""
+
+import numpy as np
+
+from .history import HISTORY, NUM_BANDS, TINY, History
+from .table import Flags, Floats, Ints, Table
+
+MAX_LAG = 14  # blocks by which a copy may follow its source
+MAX_LEAD = 3  # blocks by which it may arrive first
+SETTLED = 6  # matches after which a leak is no accident
+
+_LAGS = np.arange(-MAX_LEAD, MAX_LAG + 1)
+_SOURCE_AGE = np.maximum(_LAGS, 0)
+_COPY_AGE = np.maximum(-_LAGS, 0)
+
+# A copy's greatest power, over its source's. Where jitter could have swapped the two, only level
+# tells them apart. A copy that comes clearly later may be the louder.
+_LOUDEST_COPY = np.where(_LAGS > MAX_LEAD + 1, 10, 0.5).astype(np.float32)
+
+# Each block votes on each lag by how far its likeness is above chance. An echo's likeness is
+# about 0.55, so that two blocks of it find a leak. In 120 pairs of unrelated voices that started
+# together, these values found none; a threshold of 0.25 found two, and a floor of -0.4 ten.
+_CHANCE = 0.22
+_STEADY = 1.2
+_FOUND = 0.4
+_FLOOR = -1.0
+_CEILING = 4.0
+_MATCH = 0.08  # the vote of a block that is mostly echo
+_CARRIES = 400  # a voice 26 dB over another track's noise would be heard there, if it leaked
+_DOUBLE_TALK = 6.0
+
+# Row n weighs a source's history into its echo n blocks later: a block of slack before the lag,
+# and after it the tail of a room that takes 0.6 s to fall by 60 dB.
+_SINCE = np.arange(HISTORY) - np.arange(MAX_LAG + MAX_LEAD + 1)[:, None]
+_TAILS = np.where(_SINCE >= -1, 0.42 ** np.abs(_SINCE), 0).astype(np.float32)
+
+
+class Leaks(Table):
+    """The first axis is the source, and the second the track that may hold a copy of it."""
+
+    track_axes = (0, 1)
+
+    def __init__(self) -> None:
+        self.matches: Ints = np.zeros((0, 0), np.intp)
+        """The blocks that a leak has been measured on; zero where there is no leak."""
+        self.lag: Ints = np.zeros((0, 0), np.intp)
+        self.gain: Floats = np.zeros((0, 0, NUM_BANDS), np.float32)
+        self.trials: Ints = np.zeros((0, 0), np.intp)
+        """The blocks of speech in which a leak could have shown."""
+        self._evidence: Floats = np.zeros((0, 0, len(_LAGS)), np.float32)
+
+    def observe(self, history: History, doubted: Flags) -> None:
+        """Learn from the newest block, which in the `doubted` tracks is probably echo."""
+        spoken = history.own.sum(axis=2) * history.speech
+        spoken[doubted, 0] = 0
+        sources = np.flatnonzero(spoken.any(axis=1))
+        if not len(sources):
+            return
+        self.trials[sources] += spoken[sources, :1] > _CARRIES * history.noise
+        votes = self._vote(history, sources, spoken[sources][:, None, _SOURCE_AGE])
+        evidence = (self._evidence[sources] + votes).clip(_FLOOR, _CEILING)
+        self._evidence[sources] = evidence
+        found = evidence.max(axis=2) > _FOUND
+        self.matches[sources] *= found
+        row, copy = np.nonzero(found)
+        if not len(row):
+            return
+        source, best = sources[row], evidence[row, copy].argmax(axis=1)
+        self.lag[source, copy] = _LAGS[best]
+        new = self.matches[source, copy] == 0
+        match = votes[row, copy, best] > _MATCH * ~new
+        self._measure(history, source[match], copy[match])
+        for track in copy[new & match]:
+            self._discredit(history, track)
+
+    def _vote(self, history: History, sources: Ints, spoken: Floats) -> Floats:
+        """Return the newest block's vote on each source, copy and lag."""
+        prints = history.prints
+        early = (prints[:, MAX_LEAD:0:-1] @ prints[sources, 0].T).transpose(2, 0, 1)
+        late = (prints[sources, : MAX_LAG + 1] @ prints[:, 0].T).transpose(0, 2, 1)
+        alike = np.concatenate([early, late], axis=2)
+        # A steady sound is alike at every lag, which proves nothing.
+        votes: Floats = alike - np.maximum(_CHANCE, _STEADY * alike.mean(axis=2, keepdims=True))
+        heard = history.power[:, _COPY_AGE]
+        votes *= heard < _LOUDEST_COPY * spoken
+        votes *= (heard > 0) | (spoken > _CARRIES * history.noise[:, None])
+        votes[np.arange(len(sources)), sources] = 0
+
+        # A leak outlasts a mute, and speech that drowns it.
+        known = self.matches[sources, :, None] > 0
+        if known.any():
+            sent = history.own[sources][:, _SOURCE_AGE].transpose(0, 2, 1)
+            hidden = (heard > _DOUBLE_TALK * (self.gain[sources] @ sent)) | ~history.live[:, None]
+            votes[known & hidden & (votes < 0)] = 0
+        return votes
+
+    def _measure(self, history: History, source: Ints, copy: Ints) -> None:
+        """Start from the overall level, then move each band's gain towards its median."""
+        lag = self.lag[source, copy]
+        sent = reverberate(history, source, lag) + TINY
+        heard = history.bands[copy, np.maximum(-lag, 0)] + TINY
+        count = self.matches[source, copy, None]
+        overall = heard.sum(axis=1, keepdims=True) / sent.sum(axis=1, keepdims=True)
+        gain = np.where(count, self.gain[source, copy], overall)
+        error = (heard / sent / gain).clip(1 / 3, 3)
+        self.gain[source, copy] = gain * error ** np.maximum(1 / (count + 3), 0.05)
+        self.matches[source, copy] += 1
+
+    def _discredit(self, history: History, track: int) -> None:
+        """Take back a track's recent sound as a source: two copies of one voice are alike too."""
+        history.speech[track] = False
+        unsettled = self.matches[track] < SETTLED
+        self.matches[track, unsettled] = 0
+        self._evidence[track, unsettled] = np.minimum(self._evidence[track, unsettled], 0)
+
+
+def reverberate(history: History, source: Ints, lag: Ints) -> Floats:
+    """Return each source's power per band as a room would return it `lag` blocks later."""
+    return (_TAILS[np.maximum(lag, 0), None] @ history.own[source])[:, 0]
