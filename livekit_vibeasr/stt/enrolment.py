@@ -20,18 +20,18 @@ def load_voices(directory: str | os.PathLike[str]) -> tuple[Voiceprint, ...]:
     Raises:
         ValueError: There is no such folder, or one of its voiceprints is damaged.
     """
-    folder = Path(directory).expanduser()
-    if not folder.is_dir():
-        raise ValueError(f"{folder} is not a folder of voices: make one with `vibeasr voices add`")
-    files = (path for path in folder.iterdir() if path.name.endswith(_SUFFIX))
-    # Hidden files are other programs' records, such as the ones macOS adds to an archive.
-    voiceprints = (_read(path) for path in files if not path.name.startswith("."))
-    return tuple(sorted(voiceprints, key=lambda voiceprint: voiceprint.name))
+    if not Path(directory).expanduser().is_dir():
+        raise ValueError(
+            f"{directory} is not a folder of voices: make one with `vibeasr voices add`"
+        )
+    return tuple(sorted(map(_read, _files(directory)), key=lambda voiceprint: voiceprint.name))
 
 
 def save_voice(directory: str | os.PathLike[str], voiceprint: Voiceprint) -> None:
     """Store a voiceprint that only this user can read, in place of any with the same name."""
-    path = _path(directory, voiceprint.name)
+    # The file is named by a digest, so that no name can steer the path.
+    digest = hashlib.sha256(_key(voiceprint.name).encode()).hexdigest()
+    path = Path(directory).expanduser() / f"{digest[:32]}{_SUFFIX}"
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
     try:
@@ -45,25 +45,35 @@ def save_voice(directory: str | os.PathLike[str], voiceprint: Voiceprint) -> Non
 
 
 def is_enrolled(directory: str | os.PathLike[str], name: str) -> bool:
-    return _path(directory, name).exists()
+    return bool(_files_of(directory, name))
 
 
 def forget_voice(directory: str | os.PathLike[str], name: str) -> None:
-    """Delete a person's voiceprint.
+    """Delete a person's voiceprint, and any copy of it in the folder.
 
     Raises:
-        ValueError: Nobody of that name is enrolled.
+        ValueError: Nobody of that name is enrolled, or a voiceprint is damaged.
     """
-    try:
-        _path(directory, name).unlink()
-    except FileNotFoundError:
-        raise ValueError(f"{directory} has no voice called {name!r}") from None
+    paths = _files_of(directory, name)
+    if not paths:
+        raise ValueError(f"{directory} has no voice called {name!r}")
+    for path in paths:
+        path.unlink()
 
 
-def _path(directory: str | os.PathLike[str], name: str) -> Path:
-    """Name the file by a digest, so that no name can steer the path."""
-    key = unicodedata.normalize("NFC", " ".join(name.split()).casefold())
-    return Path(directory).expanduser() / (hashlib.sha256(key.encode()).hexdigest()[:32] + _SUFFIX)
+def _key(name: str) -> str:
+    return unicodedata.normalize("NFC", " ".join(name.split()).casefold())
+
+
+def _files(directory: str | os.PathLike[str]) -> list[Path]:
+    """Hidden files are other programs' records, such as the ones macOS adds to an archive."""
+    folder = Path(directory).expanduser()
+    paths = folder.iterdir() if folder.exists() else ()
+    return [path for path in paths if path.match(f"[!.]*{_SUFFIX}")]
+
+
+def _files_of(directory: str | os.PathLike[str], name: str) -> list[Path]:
+    return [path for path in _files(directory) if _key(_read(path).name) == _key(name)]
 
 
 def _read(path: Path) -> Voiceprint:

@@ -11,8 +11,8 @@ from .evidence import Evidence, pool
 MAX_NAME_CHARS = 100
 MIN_ENROLMENT_S = 3.0
 
-_LIKENESS = 0.88
-"""A wrong name is worse than none, so this must be passed by a whole standard deviation."""
+_LIKENESS = 0.92
+"""A wrong name is worse than none. The closest of 230 pairs of strangers reached 0.91."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def match_names(
     pairs = []
     for number, voice in voices.items():
         for name, person in enrolled if voice else ():
-            doubt = 0.0 if before.get(number) == name else voice.spread(person)
+            doubt = voice.spread(person) * (0.5 if before.get(number) == name else 1.0)
             pairs.append((voice.likeness(person) - doubt, number, name))
     names: dict[int, str] = {}
     for likeness, number, name in sorted(pairs, reverse=True):

@@ -74,11 +74,11 @@ class VoiceTracker:
     def _by_label(self, segments: Sequence[Segment]) -> list[int]:
         numbers = []
         for segment in segments:
-            if self._labels.is_new(segment) or not self._voices:
-                number = self._new_number()
-            else:
-                number = next(reversed(self._labels.voices(segment) or self._voices))
-            self._note(segment, number, Evidence())
+            # Text can come before a context's first label, which is 0.
+            labelled = segment.model_copy(update={"label": segment.label or 0})
+            known = self._labels.voices(labelled)
+            number = next(iter(known)) if known else self._new_number()
+            self._note(labelled, number, Evidence())
             numbers.append(number)
         return numbers
 

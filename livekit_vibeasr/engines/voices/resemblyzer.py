@@ -42,7 +42,7 @@ class Resemblyzer:
         spans = [self._spans(clip) for clip in clips]
         _, (hidden, _) = self._lstm(torch.cat(spans))
         units = nn.functional.normalize(self._linear(hidden[-1]).relu())
-        means = [part.mean(dim=0) for part in units.split([len(each) for each in spans])]
+        means = [part.mean(dim=0) for part in torch.split(units, [len(each) for each in spans])]
         return nn.functional.normalize(torch.stack(means)).numpy()
 
     def _spans(self, clip: Waveform) -> Tensor:
