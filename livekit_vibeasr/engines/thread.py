@@ -15,6 +15,7 @@ from .base import InterimDropped, Priority
 T = TypeVar("T")
 
 STALE_INTERIM_S = 1.0
+_CLOSED = "the engine is closed"
 
 
 @dataclass(order=True)
@@ -52,7 +53,7 @@ class InferenceThread:
         job = _Job(priority, next(self._numbers), work)
         with self._changed:
             if self._closed:
-                raise RuntimeError("the engine is closed")
+                raise RuntimeError(_CLOSED)
             heapq.heappush(self._waiting, job)
             self._changed.notify()
         try:
@@ -67,7 +68,9 @@ class InferenceThread:
             job = self._running
             if job is None:
                 return
-            if job.abandoned or self._closed:
+            if self._closed:
+                raise RuntimeError(_CLOSED)
+            if job.abandoned:
                 raise _Abandoned("the request was cancelled")
             if job.priority is Priority.INTERIM and any(
                 other.priority is Priority.FINAL and not other.abandoned for other in self._waiting
@@ -78,7 +81,9 @@ class InferenceThread:
         with self._changed:
             self._closed = True
             for job in self._waiting:
-                job.result.cancel()
+                if job.result.set_running_or_notify_cancel():
+                    job.result.set_exception(RuntimeError(_CLOSED))
+            self._waiting.clear()
             self._changed.notify()
         await asyncio.to_thread(self._thread.join)
 

@@ -90,9 +90,10 @@ def quietest_point(window: Waveform) -> int:
 
 def load(folder: Path, *, name: str, device: str) -> ParakeetEngine:
     processor: Any = AutoProcessor.from_pretrained(folder)  # type: ignore[no-untyped-call]
-    model, report = ParakeetForTDT.from_pretrained(
+    loaded: Any = ParakeetForTDT.from_pretrained(
         folder, dtype=torch.float32, device_map=device, output_loading_info=True
     )
+    model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise ModelError(f"{name} lacks the weight {missing[0]}: download it again")
     pieces = processor.tokenizer.convert_ids_to_tokens(list(range(model.config.vocab_size)))

@@ -1,0 +1,160 @@
+import json
+import logging
+import shutil
+import sys
+
+import huggingface_hub
+import pytest
+import torch
+
+from livekit_vibeasr.engines.base import ModelError
+from livekit_vibeasr.engines.load import (
+    CPU_MODEL,
+    CPU_MODEL_REVISION,
+    GPU_MODEL,
+    choose_model,
+    load_engine,
+    locate,
+)
+
+
+class Hub:
+    """A hub that holds one model, and a cache that starts empty."""
+
+    def __init__(self, cache):
+        self.cache = cache
+        self.model_type = "parakeet_tdt"
+        self.reachable = True
+        self.downloads = []
+
+    def hf_hub_download(self, model, name, *, revision):
+        self._fetch(name, revision, json.dumps({"model_type": self.model_type}))
+        return str(self.cache / name)
+
+    def snapshot_download(self, model, *, revision, allow_patterns, local_files_only=False):
+        if not local_files_only:
+            self._fetch("model.safetensors", revision, "")
+        elif not any(self.cache.iterdir()):
+            raise FileNotFoundError(model)
+        return str(self.cache)
+
+    def _fetch(self, name, revision, text):
+        if not self.reachable:
+            raise ConnectionError("no route\nand a long explanation")
+        self.downloads.append((name, revision))
+        (self.cache / name).write_text(text)
+
+
+@pytest.fixture(autouse=True)
+def hub(monkeypatch, tmp_path_factory):
+    hub = Hub(tmp_path_factory.mktemp("cache"))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", hub.hf_hub_download)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", hub.snapshot_download)
+    return hub
+
+
+def fit_gpu(monkeypatch, *, capability=(9, 0), free_gib=70):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "card")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_gib * 2**30, 0))
+
+
+@pytest.mark.parametrize(
+    ("gpu", "device", "model", "reason"),
+    [
+        (None, None, CPU_MODEL, "no CUDA GPU"),
+        ({}, None, GPU_MODEL, "70.0 GiB free"),
+        ({}, "cuda:1", GPU_MODEL, "70.0 GiB free"),
+        ({}, "cpu", CPU_MODEL, "the device is cpu"),
+        ({"free_gib": 12}, None, CPU_MODEL, "needs 20"),
+        ({"capability": (7, 5)}, None, CPU_MODEL, "no bfloat16"),
+    ],
+)
+def test_the_default_model_suits_the_machine(monkeypatch, caplog, gpu, device, model, reason):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    if gpu is not None:
+        fit_gpu(monkeypatch, **gpu)
+
+    with caplog.at_level(logging.INFO, logger="livekit_vibeasr"):
+        assert choose_model(device) == model
+
+    assert reason in caplog.text
+
+
+async def test_a_folders_files_decide_the_engine(golden):
+    engine = load_engine(str(golden / "streaming"), device="cpu")
+    await engine.aclose()
+
+    assert engine.info.labels and not engine.info.word_times
+
+
+def test_a_pinned_model_is_downloaded_once_and_then_needs_no_network(hub):
+    assert locate(CPU_MODEL) == hub.cache
+    hub.reachable = False
+
+    assert locate(CPU_MODEL) == hub.cache
+    assert {revision for _, revision in hub.downloads} == {CPU_MODEL_REVISION}
+
+
+def test_an_interrupted_download_is_resumed(hub):
+    (hub.cache / "config.json").write_text("{}")
+
+    assert (locate(CPU_MODEL) / "model.safetensors").exists()
+
+
+def test_the_wrong_kind_of_model_costs_no_download(hub):
+    hub.model_type = "whisper"
+
+    with pytest.raises(ModelError, match="type 'whisper'"):
+        load_engine("some/model")
+    assert hub.downloads == [("config.json", None)]
+
+
+def test_a_failed_download_is_one_line_and_no_fallback(hub):
+    hub.reachable = False
+
+    with pytest.raises(
+        ModelError, match=r"cannot download some/model \(ConnectionError: no route\)"
+    ):
+        load_engine("some/model")
+
+
+@pytest.mark.parametrize("model", ["./absent/model", "/absent", "absent", "a/b/c"])
+def test_a_missing_folder_is_not_taken_for_a_hub_name(hub, model):
+    with pytest.raises(ModelError, match="is not a folder"):
+        load_engine(model)
+    assert hub.downloads == []
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [(None, "has no config.json"), ("{", "JSONDecodeError"), ("{}", "type None")],
+)
+def test_a_folder_without_a_model_names_the_cause(tmp_path, config, message):
+    if config is not None:
+        (tmp_path / "config.json").write_text(config)
+
+    with pytest.raises(ModelError, match=message):
+        load_engine(str(tmp_path))
+
+
+def test_damaged_weights_are_a_one_line_error(golden, tmp_path):
+    folder = shutil.copytree(golden / "streaming", tmp_path / "model")
+    next(folder.glob("*.safetensors")).write_bytes(b"cut short")
+
+    with pytest.raises(ModelError) as caught:
+        load_engine(str(folder), device="cpu")
+    assert str(folder) in str(caught.value) and "\n" not in str(caught.value)
+
+
+def test_an_unknown_engine_is_refused():
+    with pytest.raises(ModelError, match="no engine called 'onnx'"):
+        load_engine(CPU_MODEL, engine="onnx")
+
+
+def test_a_missing_library_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "accelerate", None)
+
+    with pytest.raises(ModelError, match=r"needs accelerate.*\[server\]"):
+        load_engine(CPU_MODEL)
