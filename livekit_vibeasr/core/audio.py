@@ -51,3 +51,9 @@ class Tape:
         count = min(max(0, offset - self.start), len(self))
         del self._data[: 2 * count]
         self.start += count
+
+
+def quietest_point(audio: Pcm | Waveform, span: int) -> int:
+    """Return the middle of the quietest `span` samples: the place where a cut costs least."""
+    energy = np.cumsum(np.square(audio, dtype=np.float64))
+    return int((energy[span:] - energy[:-span]).argmin()) + span // 2

@@ -19,6 +19,7 @@ DEFAULT_PORT = 8765
 
 MAX_MESSAGE_BYTES = 128 * 1024
 MAX_UNACKED_SAMPLES = 10 * SAMPLE_RATE
+MAX_WAITING_MESSAGES = 1000
 MAX_UTTERANCE_SAMPLES = 60 * SAMPLE_RATE
 MAX_KEYTERMS = 100
 MAX_KEYTERM_CHARS = 100
@@ -33,7 +34,7 @@ Keyterms = Annotated[
 
 
 class Message(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True)
 
 
 class Open(Message):

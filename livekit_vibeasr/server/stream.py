@@ -1,0 +1,184 @@
+"""One stream's utterances: what to decode, when, and what to send back."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from ..core.audio import Tape, Waveform, to_samples, to_seconds, to_waveform
+from ..core.protocol import MAX_UTTERANCE_SAMPLES, Audio, Open, Result, ResultKind, Segment
+from ..engines.base import Decoded, Engine, InterimDropped, Priority, VoicePrinter
+from .refusal import Refusal
+
+logger = logging.getLogger(__name__)
+
+INTERIM_SAMPLES = to_samples(0.4)
+
+
+@dataclass
+class _Utterance:
+    """`settled` is the text from `start` up to the tail."""
+
+    id: int
+    start: int
+    tail: Tape
+    guessed_to: int
+    settled: list[Segment] = field(default_factory=list)
+
+
+class Stream:
+    """Takes one client's requests in order. At most one guess runs beside them."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        options: Open,
+        printer: VoicePrinter | None,
+        send: Callable[[Result], Awaitable[None]],
+    ) -> None:
+        self.recognizer = engine.open(options)
+        self._interim_rest = engine.interim_rest
+        self._options = options
+        self._printer = printer
+        self._send = send
+        self._utterance: _Utterance | None = None
+        self._last_id = -1
+        self._guess: asyncio.Task[list[Segment] | None] | None = None
+        self._preflighting = False
+        self._rested_at = 0.0
+
+    async def hear(self, audio: Audio) -> None:
+        utterance = self._accept(audio)
+        if self._preflighting:
+            await self._drop_guess()
+        utterance.tail.append(audio.pcm)
+        while len(utterance.tail) >= self.recognizer.window_samples:
+            await self._drop_guess()
+            await self._settle(utterance)
+
+    def offer_interim(self) -> None:
+        """Start an interim if one is due. Call this only while no request is waiting."""
+        utterance = self._utterance
+        if (
+            self._options.interims
+            and utterance
+            and len(utterance.tail)
+            and utterance.tail.end - utterance.guessed_to >= INTERIM_SAMPLES
+            and (self._guess is None or self._guess.done())
+            and time.monotonic() >= self._rested_at
+        ):
+            self._start_guess(utterance, "interim")
+
+    async def preflight(self, utterance_id: int) -> None:
+        utterance = self._current(utterance_id)
+        if not self._preflighting:
+            await self._drop_guess()
+            self._start_guess(utterance, "preflight")
+            self._preflighting = True
+
+    async def commit(self, utterance_id: int) -> None:
+        utterance = self._current(utterance_id)
+        segments = await self._guess if self._guess and self._preflighting else None
+        await self._drop_guess()
+        if segments is None:
+            segments = await self._decode_tail(utterance, Priority.FINAL)
+        self.recognizer.finish()
+        self._utterance = None
+        await self._report(utterance, "final", utterance.tail.end, segments)
+
+    async def aclose(self) -> None:
+        try:
+            await self._drop_guess()
+        finally:
+            self.recognizer.close()
+
+    def _accept(self, audio: Audio) -> _Utterance:
+        if self._utterance is None and audio.utterance > self._last_id:
+            offset = audio.offset
+            self._utterance = _Utterance(audio.utterance, offset, Tape(offset), offset)
+            self._last_id = audio.utterance
+        utterance = self._current(audio.utterance)
+        if audio.offset != utterance.tail.end:
+            raise Refusal(
+                "bad_message", f"audio starts at {audio.offset}, but {utterance.tail.end} is next"
+            )
+        length = audio.offset + len(audio.pcm) - utterance.start
+        if self._options.cadence == "utterance" and length > MAX_UTTERANCE_SAMPLES:
+            limit_s = to_seconds(MAX_UTTERANCE_SAMPLES)
+            raise Refusal("bad_message", f"commit an utterance within {limit_s:.0f} s of audio")
+        return utterance
+
+    def _current(self, utterance_id: int) -> _Utterance:
+        if self._utterance is None or self._utterance.id != utterance_id:
+            raise Refusal(
+                "bad_message",
+                f"utterance {utterance_id} is not open: each opens with audio under a higher id, "
+                "after the commit of the one before",
+            )
+        return self._utterance
+
+    async def _settle(self, utterance: _Utterance) -> None:
+        start = utterance.tail.start
+        window = to_waveform(utterance.tail.read(start, start + self.recognizer.window_samples))
+        decoded = await self.recognizer.settle(window)
+        if not 0 < decoded.num_samples <= len(window):
+            raise RuntimeError(f"the engine settled {decoded.num_samples} samples of {len(window)}")
+        segments = await self._place(decoded, window, start, Priority.FINAL)
+        utterance.tail.forget_before(start + decoded.num_samples)
+        if self._options.cadence == "continuous":
+            await self._report(utterance, "chunk", utterance.tail.start, segments)
+            utterance.start = utterance.tail.start
+        else:
+            utterance.settled += segments
+
+    def _start_guess(self, utterance: _Utterance, kind: ResultKind) -> None:
+        self._guess = asyncio.create_task(self._run_guess(utterance, kind))
+
+    async def _run_guess(self, utterance: _Utterance, kind: ResultKind) -> list[Segment] | None:
+        """A guess that fails costs nothing more: the commit decodes the tail again."""
+        end = utterance.guessed_to = utterance.tail.end
+        priority = Priority.INTERIM if kind == "interim" else Priority.FINAL
+        began = time.monotonic()
+        try:
+            segments = await self._decode_tail(utterance, priority)
+            await self._report(utterance, kind, end, segments)
+            return segments
+        except (InterimDropped, ConnectionError):
+            return None
+        except Exception:
+            logger.exception("The engine failed on a guess")
+            return None
+        finally:
+            if kind == "interim":
+                now = time.monotonic()
+                self._rested_at = now + (now - began) * self._interim_rest
+
+    async def _drop_guess(self) -> None:
+        guess, self._guess, self._preflighting = self._guess, None, False
+        if guess and guess.cancel():
+            await asyncio.wait([guess])
+
+    async def _decode_tail(self, utterance: _Utterance, priority: Priority) -> list[Segment]:
+        start = utterance.tail.start
+        tail = to_waveform(utterance.tail.read(start, utterance.tail.end))
+        if not len(tail):
+            return []
+        return await self._place(await self.recognizer.guess(tail, priority), tail, start, priority)
+
+    async def _place(
+        self, decoded: Decoded, audio: Waveform, start: int, priority: Priority
+    ) -> list[Segment]:
+        """Add the voices, and move the times to the client's clock."""
+        segments = list(decoded.segments)
+        if self._printer and segments:
+            segments = list(await self._printer.annotate(segments, audio, priority))
+        return [segment.shifted(start) for segment in segments]
+
+    async def _report(
+        self, utterance: _Utterance, kind: ResultKind, end: int, segments: list[Segment]
+    ) -> None:
+        text = (*utterance.settled, *segments)
+        await self._send(
+            Result(utterance=utterance.id, kind=kind, start=utterance.start, end=end, segments=text)
+        )
