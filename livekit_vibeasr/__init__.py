@@ -1,1 +1,43 @@
-"""Self-hosted, speaker-attributed speech-to-text for LiveKit agents."""
+"""Self-hosted, speaker-attributed speech-to-text for LiveKit agents.
+
+Names load on first use, so that the model server, which is in this package too, never imports
+LiveKit.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .core.utterance import Speaker as Speaker
+    from .core.utterance import TimedWord as TimedWord
+    from .core.utterance import Utterance as Utterance
+    from .room.events import Gap as Gap
+    from .room.events import Presence as Presence
+    from .room.events import SpeechEdge as SpeechEdge
+    from .room.events import TrackAudio as TrackAudio
+    from .room.events import TrackError as TrackError
+    from .room.listener import RoomListener as RoomListener
+    from .stt import STT as STT
+    from .stt import SpeechStream as SpeechStream
+    from .stt import WebRTCVAD as WebRTCVAD
+    from .stt import turn_handling as turn_handling
+
+_HOMES = {
+    "core.utterance": ["Speaker", "TimedWord", "Utterance"],
+    "room.events": ["Gap", "Presence", "SpeechEdge", "TrackAudio", "TrackError"],
+    "room.listener": ["RoomListener"],
+    "stt": ["STT", "SpeechStream", "WebRTCVAD", "turn_handling"],
+}
+
+__all__ = sorted(name for names in _HOMES.values() for name in names)
+
+
+def __getattr__(name: str) -> object:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f".{module}", __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

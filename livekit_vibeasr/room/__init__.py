@@ -1,0 +1,1 @@
+"""Everyone in a room: a recognition stream per track, on one clock."""

@@ -1,0 +1,74 @@
+"""Reads one LiveKit audio track."""
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+from livekit import rtc
+
+from ..core.audio import SAMPLE_RATE, Pcm
+from ..core.echo import BLOCK_SAMPLES
+
+FRAME_MS = 1000 * BLOCK_SAMPLES // SAMPLE_RATE
+GRACE_S = 0.3
+"""Signalling and audio travel apart, so words can be this far on the wrong side of an event."""
+
+
+class TrackReader:
+    """Passes a track's audio on, except while it is muted."""
+
+    def __init__(
+        self,
+        track: rtc.Track,
+        *,
+        muted: bool,
+        push: Callable[[Pcm], None],
+        flush: Callable[[], None],
+    ) -> None:
+        self._push = push
+        self._flush = flush
+        self._muted = muted
+        self._muting: asyncio.TimerHandle | None = None
+        self._while_muted: deque[Pcm] = deque(maxlen=round(GRACE_S * 1000 / FRAME_MS))
+        self._stream = rtc.AudioStream(
+            track, sample_rate=SAMPLE_RATE, num_channels=1, frame_size_ms=FRAME_MS
+        )
+        self._task = asyncio.create_task(self._read())
+
+    def mute(self) -> None:
+        if not self._muted and not self._muting:
+            self._muting = asyncio.get_running_loop().call_later(GRACE_S, self._fall_silent)
+
+    def unmute(self) -> None:
+        self._cancel_muting()
+        self._muted = False
+        while self._while_muted:
+            self._push(self._while_muted.popleft())
+
+    async def aclose(self, grace_s: float) -> None:
+        """Read on for up to `grace_s`, for the words that are still on their way."""
+        try:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._task, grace_s)
+        finally:
+            self._cancel_muting()
+            await self._stream.aclose()
+
+    async def _read(self) -> None:
+        async for event in self._stream:
+            pcm = np.frombuffer(event.frame.data, np.int16)
+            if self._muted:
+                self._while_muted.append(pcm)
+            else:
+                self._push(pcm)
+
+    def _fall_silent(self) -> None:
+        self._muted, self._muting = True, None
+        self._flush()
+
+    def _cancel_muting(self) -> None:
+        if self._muting:
+            self._muting.cancel()
+            self._muting = None

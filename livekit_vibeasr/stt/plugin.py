@@ -1,0 +1,196 @@
+"""`STT`, the object that an agent is given."""
+
+import asyncio
+import os
+import weakref
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from livekit import rtc
+from livekit.agents import (
+    DEFAULT_API_CONNECT_OPTIONS,
+    NOT_GIVEN,
+    APIConnectOptions,
+    LanguageCode,
+    NotGivenOr,
+    stt,
+    utils,
+)
+from livekit.agents.utils import is_given
+from livekit.agents.vad import VAD
+
+from ..core.audio import to_seconds
+from ..core.protocol import ModelInfo
+from ..core.voices import VoiceTracker
+from .enrolment import load_voices
+from .events import Connected, Event, Phrase, Transcript
+from .frames import Converter
+from .options import Endpoint, Options, tidy
+from .speech_events import check_speaker_format, speech_data
+from .stream import SpeechStream
+from .transcriber import Transcriber
+from .vad import default_vad
+
+
+class STT(stt.STT[Literal["options_updated"]]):
+    """Speech to text on a `vibeasr serve` model server.
+
+    Args:
+        url: The server. Defaults to `VIBEASR_URL`, then to ws://127.0.0.1:8765.
+        api_key: Its key. Defaults to `VIBEASR_API_KEY`.
+        language: What events report, and what the model must know. None accepts any.
+        keyterms: Names and jargon that the model should expect.
+        shared_mic: Tell apart several people on one microphone.
+        voices: A folder made by `vibeasr voices add`, whose people are then named.
+        speaker_format: Puts the speaker into the text, as in `"{speaker}: {text}"`.
+        keep_context: Let the model remember one utterance when it hears the next.
+        vad: Any LiveKit VAD. None sends all audio, in the model's own cadence.
+        endpoint_s: The silence that ends an utterance.
+        interim_results: Report text while it is being spoken.
+    """
+
+    def __init__(
+        self,
+        *,
+        url: str | None = None,
+        api_key: str | None = None,
+        language: str | None = "en",
+        keyterms: Iterable[str] = (),
+        shared_mic: bool = False,
+        voices: str | os.PathLike[str] | None = None,
+        speaker_format: str | None = None,
+        keep_context: bool = False,
+        vad: NotGivenOr[VAD | None] = NOT_GIVEN,
+        endpoint_s: float = 0.5,
+        interim_results: bool = True,
+    ) -> None:
+        super().__init__(
+            capabilities=stt.STTCapabilities(
+                streaming=True,
+                interim_results=interim_results,
+                diarization=True,
+                keyterms=True,
+                manual_flush=True,
+            )
+        )
+        if speaker_format is not None:
+            check_speaker_format(speaker_format)
+        self.options = Options(
+            Endpoint.resolve(url, api_key),
+            vad if is_given(vad) else default_vad(),
+            language=_language(language),
+            keyterms=tidy(keyterms),
+            shared_mic=shared_mic,
+            keep_context=keep_context,
+            interims=interim_results,
+            endpoint_s=endpoint_s,
+        )
+        self._speaker_format = speaker_format
+        self._enrolled = load_voices(voices) if voices is not None else ()
+        # A session opens new streams for the same microphone, and its people keep their ids.
+        self._voices = self.new_voice_tracker()
+        self._session_keyterms: tuple[str, ...] = ()
+        self._model: str | None = None
+        self._streams: weakref.WeakSet[SpeechStream] = weakref.WeakSet()
+
+    @property
+    def model(self) -> str:
+        """The server's model, once a stream has reached it."""
+        return self._model or "unknown"
+
+    @property
+    def provider(self) -> str:
+        return "vibeasr"
+
+    def new_voice_tracker(self) -> VoiceTracker:
+        return VoiceTracker(self._enrolled)
+
+    def stream(
+        self,
+        *,
+        language: NotGivenOr[str] = NOT_GIVEN,
+        conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS,
+    ) -> SpeechStream:
+        stream = SpeechStream(
+            self,
+            self._options_for(language),
+            conn_options,
+            voices=self._voices,
+            speaker_format=self._speaker_format,
+            connected=self._connected,
+        )
+        self._streams.add(stream)
+        return stream
+
+    def update_options(
+        self,
+        *,
+        language: NotGivenOr[str | None] = NOT_GIVEN,
+        keyterms: NotGivenOr[Iterable[str]] = NOT_GIVEN,
+    ) -> None:
+        """Change open streams and listeners too, from their next utterance."""
+
+        def update(options: Options) -> Options:
+            if is_given(language):
+                options = replace(options, language=_language(language))
+            return options if terms is None else replace(options, keyterms=terms)
+
+        terms = tidy(keyterms) if is_given(keyterms) else None
+        self.options = update(self.options)
+        for stream in self._streams:
+            stream.reconfigure(update(stream.options))
+        self.emit("options_updated")
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(stream.aclose() for stream in list(self._streams)))
+
+    def _update_session_keyterms(self, keyterms: list[str]) -> None:
+        self._session_keyterms = tidy(keyterms)
+        for stream in self._streams:
+            stream.reconfigure(replace(stream.options, hints=self._session_keyterms))
+
+    async def _recognize_impl(
+        self,
+        buffer: utils.AudioBuffer,
+        *,
+        language: NotGivenOr[str] = NOT_GIVEN,
+        conn_options: APIConnectOptions,
+    ) -> stt.SpeechEvent:
+        converter = Converter()
+        frames = [buffer] if isinstance(buffer, rtc.AudioFrame) else buffer
+        pcm = np.concatenate([*map(converter.convert, frames), converter.flush()])
+        phrases: list[Phrase] = []
+
+        def collect(event: Event) -> None:
+            if isinstance(event, Connected):
+                self._connected(event.model)
+            elif isinstance(event, Transcript) and event.kind == "final":
+                phrases.extend(event.phrases)
+
+        options = replace(self._options_for(language), vad=None, interims=False)
+        transcriber = Transcriber(
+            options, self._voices, collect, backlog_s=to_seconds(len(pcm) + 1)
+        )
+        transcriber.push(pcm)
+        transcriber.end_input()
+        try:
+            await transcriber.run(conn_options)
+        finally:
+            await transcriber.aclose()
+        data = speech_data(phrases, options.language, self._speaker_format, 0.0)
+        return stt.SpeechEvent(
+            stt.SpeechEventType.FINAL_TRANSCRIPT, utils.shortuuid("vibeasr_"), [data]
+        )
+
+    def _options_for(self, language: NotGivenOr[str]) -> Options:
+        chosen = _language(language) if is_given(language) else self.options.language
+        return replace(self.options, language=chosen, hints=self._session_keyterms)
+
+    def _connected(self, model: ModelInfo) -> None:
+        self._model = model.name
+
+
+def _language(language: str | None) -> str | None:
+    return str(LanguageCode(language)) if language else None

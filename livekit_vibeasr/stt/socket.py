@@ -1,0 +1,108 @@
+"""One connection to the model server. Every failure leaves it as an `APIError`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import aiohttp
+from livekit.agents import (
+    APIConnectionError,
+    APIConnectOptions,
+    APIError,
+    APIStatusError,
+    APITimeoutError,
+)
+
+from ..core import protocol
+from ..core.protocol import Audio, ClientMessage, Error, Open, Ready, ServerMessage
+from .options import Endpoint
+
+_REMEDIES = {
+    401: "give its key in api_key= or VIBEASR_API_KEY",
+    403: "check any proxy in between",
+    404: f"check that it is `vibeasr serve`, with protocol version {protocol.VERSION}",
+}
+
+
+class EngineFailed(APIError):
+    """The model failed on the oldest unanswered audio."""
+
+
+class Socket:
+    ready: Ready
+
+    def __init__(self, socket: aiohttp.ClientWebSocketResponse, endpoint: Endpoint) -> None:
+        self._socket = socket
+        self._endpoint = endpoint
+
+    async def send(self, message: ClientMessage | Audio) -> None:
+        if isinstance(message, Audio):
+            await self._socket.send_bytes(message.pack())
+        else:
+            await self._socket.send_str(message.model_dump_json())
+
+    async def receive(self) -> ServerMessage:
+        frame = await self._socket.receive()
+        if frame.type is not aiohttp.WSMsgType.TEXT:
+            raise self._socket.exception() or ConnectionResetError("it closed the connection")
+        message = protocol.server_messages.validate_json(frame.data)
+        if isinstance(message, Error):
+            kind = EngineFailed if message.code == "engine_failed" else APIError
+            raise kind(
+                f"the model server at {self._endpoint} says: {message.message}",
+                body={"code": message.code},
+                retryable=message.retry,
+            )
+        return message
+
+
+@asynccontextmanager
+async def connect(
+    endpoint: Endpoint, opening: Open, options: APIConnectOptions
+) -> AsyncIterator[Socket]:
+    """Open a stream. Whatever is raised while it is open is translated too."""
+    try:
+        async with aiohttp.ClientSession() as session:
+            async with asyncio.timeout(options.timeout):
+                # aiohttp waits half as long again for the answer to a ping.
+                raw = await session.ws_connect(
+                    endpoint.at(protocol.STREAM_PATH),
+                    headers=endpoint.headers,
+                    heartbeat=options.liveness_timeout * 2 / 3,
+                )
+                socket = Socket(raw, endpoint)
+                await socket.send(opening)
+                if not isinstance(ready := await socket.receive(), Ready):
+                    raise ValueError("its first message was not `ready`")
+                socket.ready = ready
+            yield socket
+    except APIError:
+        raise
+    except Exception as error:
+        # With no cause chained, LiveKit's last error after its retries quotes this message.
+        raise _explain(error, f"the model server at {endpoint}") from None
+
+
+def _explain(error: Exception, server: str) -> APIError:
+    if isinstance(error, aiohttp.ClientResponseError):
+        remedy = _REMEDIES.get(error.status, "check that it is `vibeasr serve`, and running")
+        return APIStatusError(
+            f"{server} answered HTTP {error.status}: {remedy}", status_code=error.status
+        )
+    if isinstance(error, TimeoutError):
+        return APITimeoutError(
+            f"{server} did not answer in time: check its load, or raise conn_options.timeout"
+        )
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return APIConnectionError(
+            f"cannot reach {server} ({error.os_error.strerror or type(error).__name__}): "
+            "start it with `vibeasr serve`, or correct url= or VIBEASR_URL"
+        )
+    if isinstance(error, aiohttp.ClientError | OSError):
+        return APIConnectionError(
+            f"lost {server} ({type(error).__name__}): check its log and the network"
+        )
+    cause = str(error).partition("\n")[0]
+    return APIConnectionError(
+        f"cannot understand {server} ({cause}): run the same version on both sides"
+    )

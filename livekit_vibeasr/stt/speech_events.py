@@ -1,0 +1,140 @@
+"""A transcriber's events as LiveKit's, in the order that an `AgentSession` needs them.
+
+A session takes the first final after a flush for the whole answer, and in its VAD modes it
+replies to any final without waiting for the next. So finals are held back while a later flush is
+unanswered, or while the speaker has gone on after a flush, and then go out together.
+"""
+
+from collections.abc import Callable, Sequence
+
+from livekit.agents import LanguageCode, stt, utils
+from livekit.agents.types import TimedString
+
+from ..core.audio import to_samples, to_seconds
+from .events import Event, Flushed, Phrase, SpeechEnded, SpeechStarted, Transcript, Usage
+
+_Type = stt.SpeechEventType
+MAX_HELD = to_samples(30)
+ONLY_SPEAKER = "S0"
+
+
+def check_speaker_format(speaker_format: str) -> None:
+    try:
+        if "\0" in speaker_format.format(speaker="", text="\0"):
+            return
+    except (AttributeError, LookupError, ValueError):
+        pass
+    raise ValueError('speaker_format takes {text} and {speaker}, as in "{speaker}: {text}"')
+
+
+def speech_data(
+    phrases: Sequence[Phrase], language: str | None, speaker_format: str | None, offset_s: float
+) -> stt.SpeechData:
+    """Several people's phrases go under the one who said most."""
+    data = stt.SpeechData(LanguageCode(language or ""), "")
+    if phrases:
+        template = speaker_format or "{text}"
+        data.text = " ".join(template.format(speaker=_id(p), text=p.text) for p in phrases)
+        data.speaker_id = _id(max(phrases, key=lambda phrase: len(phrase.text)))
+        data.start_time = offset_s + to_seconds(phrases[0].start)
+        data.end_time = offset_s + to_seconds(phrases[-1].end)
+        data.words = [
+            TimedString(
+                word.text, offset_s + to_seconds(word.start), offset_s + to_seconds(word.end)
+            )
+            for phrase in phrases
+            for word in phrase.words
+        ] or None
+    return data
+
+
+def _id(phrase: Phrase) -> str:
+    return phrase.voice.name or phrase.voice.id if phrase.voice else ONLY_SPEAKER
+
+
+class SpeechEvents:
+    def __init__(
+        self,
+        emit: Callable[[stt.SpeechEvent], None],
+        describe: Callable[[Sequence[Phrase]], stt.SpeechData],
+        wall_time: Callable[[int], float],
+    ) -> None:
+        self.unanswered_flushes = 0
+        self._emit = emit
+        self._describe = describe
+        self._wall_time = wall_time
+        self._request_id = utils.shortuuid("vibeasr_")
+        self._held: list[Phrase] = []
+        self._finals_owed = 0
+        self._just_finalised = False
+        self._speaking = False
+        self._ended_at: int | None = None
+        self._shown = False
+
+    def handle(self, event: Event) -> None:
+        just_finalised, self._just_finalised = self._just_finalised, False
+        match event:
+            case SpeechStarted(offset):
+                self._ended_at = None
+                if not self._speaking:
+                    self._speaking = True
+                    self._send(_Type.START_OF_SPEECH, speech_start_time=self._wall_time(offset))
+            case Transcript("final", phrases):
+                self._held += phrases
+                span = self._held[-1].end - self._held[0].start if self._held else 0
+                if not self.unanswered_flushes or span >= MAX_HELD:
+                    self._just_finalised = self.release()
+            case Transcript(kind, phrases):
+                shown = [*self._held, *phrases]
+                self._shown = bool(shown)
+                stands = kind == "preflight"
+                self._send(
+                    _Type.PREFLIGHT_TRANSCRIPT if stands else _Type.INTERIM_TRANSCRIPT, shown
+                )
+            case Flushed(resumed):
+                self.unanswered_flushes = max(0, self.unanswered_flushes - 1)
+                self._finals_owed += not just_finalised
+                if not self.unanswered_flushes and not resumed:
+                    self.release()
+            case SpeechEnded(offset):
+                self._ended_at = offset
+                if not self.unanswered_flushes:
+                    self.release()
+            case Usage(num_samples):
+                usage = stt.RecognitionUsage(to_seconds(num_samples))
+                self._emit(stt.SpeechEvent(_Type.RECOGNITION_USAGE, self._request_id, [], usage))
+
+    def release(self) -> bool:
+        """Send what is held, and return whether that included a final with words."""
+        held, self._held = self._held, []
+        if self._shown and not held:
+            # An empty final would leave the interim standing, and a close would keep it.
+            self._send(_Type.INTERIM_TRANSCRIPT, [])
+        self._shown = False
+        for phrase in held:
+            self._send(_Type.FINAL_TRANSCRIPT, [phrase])
+        for _ in range(self._finals_owed - len(held)):
+            self._send(_Type.FINAL_TRANSCRIPT, [])
+        self._finals_owed = 0
+        if self._ended_at is not None:
+            self._send(_Type.END_OF_SPEECH, speech_end_time=self._wall_time(self._ended_at))
+            self._speaking, self._ended_at = False, None
+        return bool(held)
+
+    def _send(
+        self,
+        kind: stt.SpeechEventType,
+        phrases: Sequence[Phrase] | None = None,
+        *,
+        speech_start_time: float | None = None,
+        speech_end_time: float | None = None,
+    ) -> None:
+        self._emit(
+            stt.SpeechEvent(
+                kind,
+                self._request_id,
+                [] if phrases is None else [self._describe(phrases)],
+                speech_start_time=speech_start_time,
+                speech_end_time=speech_end_time,
+            )
+        )
