@@ -73,6 +73,29 @@ class Engine(Protocol):
     async def aclose(self) -> None: ...
 
 
+@dataclass(frozen=True)
+class Transcript:
+    """A whole recording's words, in order of start, and the samples that the model failed on."""
+
+    segments: tuple[Segment, ...]
+    unfinished: tuple[range, ...] = ()
+
+
+class OfflineEngine(Protocol):
+    """A loaded model that reads a whole recording at once."""
+
+    @property
+    def name(self) -> str: ...
+
+    async def transcribe(self, audio: Waveform, context: str) -> Transcript:
+        """Decode audio that is never empty. `context` is free text: names, terms, an agenda.
+
+        Calls may overlap, and cancelling one stops its work.
+        """
+
+    async def aclose(self) -> None: ...
+
+
 class VoicePrinter(Protocol):
     """Adds voice embeddings to the segments of a shared microphone."""
 

@@ -1,0 +1,95 @@
+"""The offline model's HTTP endpoint, which is OpenAI's. docs/offline-model.md describes it.
+
+A request is a multipart form with `file`, and optionally `prompt`, `response_format` and
+`voices`. Times are seconds from the start of the file.
+"""
+
+from typing import Literal
+
+from .protocol import VERSION, Message
+
+TRANSCRIPTIONS_PATH = f"/v{VERSION}/audio/transcriptions"
+MODELS_PATH = f"/v{VERSION}/models"
+
+MAX_DURATION_S = 3600
+"""The longest recording that the model reads in one pass. A longer one is refused."""
+MAX_UPLOAD_BYTES = 1024 * 2**20
+MAX_PROMPT_CHARS = 4000
+
+UNKNOWN_SPEAKER = "unknown"
+"""The speaker of words that the model gave to nobody."""
+
+ResponseFormat = Literal["json", "text", "srt", "vtt", "diarized_json"]
+
+
+class Stretch(Message):
+    start: float
+    end: float
+
+
+class DiarizedSegment(Stretch):
+    """Words by one speaker, never blank. Sounds and silences have no segment.
+
+    Attributes:
+        speaker: "A", "B" and so on, or `UNKNOWN_SPEAKER`. It means something only in one reply.
+        embedding: With `voices=true`, which also cuts segments at their pauses. A segment with
+            too little speech has none.
+    """
+
+    type: Literal["transcript.text.segment"] = "transcript.text.segment"
+    id: str
+    speaker: str
+    text: str
+    embedding: tuple[float, ...] | None = None
+
+
+class Transcription(Message):
+    """The reply in the `diarized_json` format. `model` and what follows it are not OpenAI's.
+
+    Attributes:
+        segments: In order of start.
+        unfinished: Where the model failed, in order. Words spoken there are in no segment.
+        voice_encoder: Names the model behind the embeddings.
+    """
+
+    task: Literal["transcribe"] = "transcribe"
+    duration: float
+    text: str
+    segments: tuple[DiarizedSegment, ...]
+    model: str
+    unfinished: tuple[Stretch, ...] = ()
+    voice_encoder: str | None = None
+
+
+class ServedModel(Message):
+    object: Literal["model"] = "model"
+    id: str
+    created: int = 0
+    owned_by: str = "vibeasr"
+    kind: Literal["streaming", "offline"]
+
+
+class ModelList(Message):
+    object: Literal["list"] = "list"
+    data: tuple[ServedModel, ...]
+
+    @property
+    def offline(self) -> str | None:
+        """The name of the offline model, if one is served."""
+        return next((model.id for model in self.data if model.kind == "offline"), None)
+
+
+class Problem(Message):
+    message: str
+    type: Literal["invalid_request_error", "server_error"]
+    param: str | None = None
+    code: str
+
+
+class ErrorReply(Message):
+    """Comes with 400 or 413 for a bad request, and with 404 where no offline model is served.
+
+    429 (the queue is full), 500 and 503 are worth another try, after `Retry-After` if it is set.
+    """
+
+    error: Problem
