@@ -59,7 +59,7 @@ def _read(source: Path | BinaryIO, name: str) -> Iterator[Pcm]:
         except OSError as error:
             raise AudioFileError(f"cannot read {name}: {error.strerror}") from error
     if not num_samples:
-        raise AudioFileError(f"{name} is empty: it has a header but no sound")
+        raise AudioFileError(f"{name} is not audio, or has a header but no sound")
 
 
 def _open(file: BinaryIO, name: str) -> InputContainer:
