@@ -1,0 +1,105 @@
+"""The part of the minutes that needs no LLM."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
+
+from pydantic import JsonValue
+
+from ...core.exports import one_line
+from ...core.utterance import Speaker, Utterance
+from .highlights import find_highlights
+from .model import Attendee, Line, Minutes, Status, TranscriptGap
+
+
+def build_minutes(
+    utterances: Iterable[Utterance],
+    *,
+    title: str,
+    started_at: datetime,
+    status: Status,
+    failure: str | None = None,
+    duration_s: float = 0.0,
+    attendees: Iterable[Speaker] = (),
+    kept_live: Collection[str] = (),
+    gaps: Iterable[TranscriptGap] = (),
+    speech_model: str | None = None,
+    metadata: Mapping[str, JsonValue] | None = None,
+    audio: str | None = None,
+) -> Minutes:
+    """Number the final utterances in order of start, and total each person's talk time.
+
+    Args:
+        started_at: When the meeting clock read 0. It is shown in its own time zone.
+        failure: Why the status is "failed".
+        duration_s: The meeting's length, if it went on after the last word.
+        attendees: Everyone present, under their latest names. Whoever spoke is added.
+        kept_live: Ids of the utterances that the offline pass did not redo. With the status
+            "live", that is all of them.
+        audio: A mix of the meeting that starts at time 0, relative to the meeting folder.
+    """
+    spoken = sorted(
+        (each for each in utterances if each.is_final and one_line(each.text)),
+        key=lambda each: (each.start_s, each.end_s),
+    )
+    names = _names(list(attendees), [each.speaker for each in spoken])
+    live = frozenset(kept_live)
+    lines = tuple(
+        Line(
+            number=number,
+            speaker_id=each.speaker.id,
+            speaker=names[each.speaker.id],
+            start_s=round(each.start_s, 3),
+            end_s=round(each.end_s, 3),
+            text=one_line(each.text),
+            live=status == "live" or each.id in live,
+        )
+        for number, each in enumerate(spoken, 1)
+    )
+    missing = tuple(sorted(gaps, key=lambda gap: gap.start_s))
+    talk_s = _talk_times(lines)
+    return Minutes(
+        status=status,
+        failure=failure,
+        title=one_line(title) or "Meeting",
+        started_at=started_at if started_at.tzinfo else started_at.astimezone(),
+        duration_s=max([duration_s, *(e.end_s for e in lines), *(e.end_s for e in missing)]),
+        speech_model=speech_model,
+        metadata=dict(metadata or {}),
+        audio=audio,
+        attendees=tuple(
+            Attendee(id=key, name=name, talk_s=round(talk_s[key], 3)) for key, name in names.items()
+        ),
+        highlights=tuple(find_highlights(lines)),
+        gaps=missing,
+        lines=lines,
+    )
+
+
+def _names(present: list[Speaker], heard: list[Speaker]) -> dict[str, str]:
+    """Give each person a name of their own, so that nobody's words pass for another's."""
+    ids = {speaker.id for speaker in heard}
+    # A shared microphone is not an attendee: the people who spoke into it are.
+    microphones = {speaker.identity for speaker in heard if speaker.voice} - ids
+    latest = {speaker.id: speaker for speaker in (*present, *heard, *present)}
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    for key, speaker in latest.items():
+        if key not in microphones:
+            name = one_line(speaker.name) or one_line(key) or "Unnamed"
+            choices = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
+            names[key] = next(choice for choice in choices if choice.casefold() not in taken)
+            taken.add(names[key].casefold())
+    return names
+
+
+def _talk_times(lines: Iterable[Line]) -> defaultdict[str, float]:
+    """One person's lines can overlap, when they have two tracks. That time counts once."""
+    total_s: defaultdict[str, float] = defaultdict(float)
+    counted_to: dict[str, float] = {}
+    for line in lines:
+        start_s = max(line.start_s, counted_to.get(line.speaker_id, line.start_s))
+        counted_to[line.speaker_id] = max(start_s, line.end_s)
+        total_s[line.speaker_id] += counted_to[line.speaker_id] - start_s
+    return total_s

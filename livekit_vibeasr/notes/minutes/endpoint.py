@@ -1,0 +1,52 @@
+"""A LiveKit LLM for any OpenAI-compatible server. Import this module on the main thread."""
+
+from typing import Any
+
+import openai
+from livekit.agents.llm import LLM
+from livekit.plugins import openai as plugin
+from yarl import URL
+
+_PLAIN_HEADERS = {"accept", "accept-encoding", "content-length", "content-type", "host"}
+
+
+def openai_llm(url: str, model: str, api_key: str | None = None) -> LLM[Any]:
+    """Return an LLM that sends `api_key`, and no other credential, to `url` and nowhere else.
+
+    Args:
+        url: What comes before /chat/completions, such as http://localhost:11434/v1.
+
+    Raises:
+        ValueError: The URL, the model's name or the key cannot be used.
+    """
+    base = URL(url.strip())
+    if base.scheme not in ("http", "https") or not base.host or base.user or base.password:
+        raise ValueError("the LLM's URL must look like http://host:port/v1, with no password in it")
+    if not model.strip():
+        raise ValueError("name the model that the LLM's server should use")
+    key = (api_key or "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError("the LLM's key has a character that no HTTP header can hold")
+
+    async def send_only_our_key(request: Any) -> None:
+        # The libraries add what they find in OPENAI_* and LIVEKIT_WORKER_TOKEN, whatever the host.
+        for name in set(request.headers) - _PLAIN_HEADERS - {"user-agent"}:
+            del request.headers[name]
+        if key:
+            request.headers["authorization"] = f"Bearer {key}"
+
+    client = openai.AsyncOpenAI(
+        base_url=str(base).rstrip("/").removesuffix("/chat/completions"),
+        api_key="set-by-the-hook",
+        max_retries=0,  # LiveKit retries.
+        http_client=openai.DefaultAsyncHttpxClient(
+            follow_redirects=False, event_hooks={"request": [send_only_our_key]}
+        ),
+    )
+    return _LLM(model=model.strip(), client=client)
+
+
+class _LLM(plugin.LLM):
+    async def aclose(self) -> None:
+        await super().aclose()
+        await self._client.close()
