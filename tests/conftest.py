@@ -1,8 +1,12 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from .support.livekit_server import run_livekit_server
+from .support.rooms import open_stage
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,3 +31,23 @@ def data():
     if "VIBEASR_TEST_DATA" not in os.environ:
         pytest.skip("VIBEASR_TEST_DATA does not name a folder of speech and model references")
     return Path(os.environ["VIBEASR_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def livekit_server(tmp_path_factory):
+    if not shutil.which("livekit-server"):
+        pytest.skip("livekit-server is not on PATH")
+    with run_livekit_server(tmp_path_factory.mktemp("livekit") / "server.log") as server:
+        yield server
+
+
+@pytest.fixture(params=["local", "server"])
+def stage_server(request):
+    return request.getfixturevalue("livekit_server") if request.param == "server" else None
+
+
+@pytest.fixture
+async def stage(stage_server):
+    """A room with the agent in it: once on local tracks, and once on a real server."""
+    async with open_stage(stage_server) as stage:
+        yield stage

@@ -1,0 +1,240 @@
+"""Rooms to test in. A stage has the agent's `room`, and people who `join` it and speak.
+
+`ServerStage` is a real room, with Opus in between. `LocalStage` stands in for the room alone:
+its tracks are LiveKit's own, and also run in real time.
+"""
+
+import asyncio
+import contextlib
+from types import SimpleNamespace
+
+from livekit import rtc
+from livekit.agents.utils import shortuuid
+
+from livekit_vibeasr.core.audio import SAMPLE_RATE
+
+from .serving import until
+from .tones import frames
+
+MICROPHONE = rtc.TrackSource.SOURCE_MICROPHONE
+
+
+def _kind(name):
+    return rtc.ParticipantKind.Value(f"PARTICIPANT_KIND_{name.upper()}")
+
+
+class Person:
+    def __init__(self, stage, identity):
+        self.stage = stage
+        self.identity = identity
+        self.source = self.track = self.track_id = None
+
+    async def say(self, pcm):
+        """Return when it has all been played."""
+        for frame in frames(pcm, 0.01):
+            await self.source.capture_frame(frame)
+        await self.source.wait_for_playout()
+
+    def _new_track(self):
+        self.source = rtc.AudioSource(SAMPLE_RATE, 1)
+        self.track = rtc.LocalAudioTrack.create_audio_track("microphone", self.source)
+
+
+class ServerPerson(Person):
+    room: rtc.Room
+
+    async def publish(self, source=MICROPHONE, wait=True):
+        self._new_track()
+        options = rtc.TrackPublishOptions(source=source)
+        self.track_id = (await self.room.local_participant.publish_track(self.track, options)).sid
+        if wait and self.stage.room.isconnected():
+            await until(self._is_subscribed)
+
+    async def unpublish(self):
+        await self.room.local_participant.unpublish_track(self.track_id)
+
+    def mute(self):
+        self.track.mute()
+
+    def unmute(self):
+        self.track.unmute()
+
+    async def rename(self, name):
+        await self.room.local_participant.set_name(name)
+
+    async def set_attributes(self, attributes):
+        await self.room.local_participant.set_attributes(attributes)
+
+    async def leave(self):
+        await self.room.disconnect()
+
+    def _is_subscribed(self):
+        seen = self.stage.room.remote_participants.get(self.identity)
+        publication = seen and seen.track_publications.get(self.track_id)
+        return publication and publication.track
+
+
+class ServerStage:
+    """To test a worker, leave `room` unconnected and dispatch the worker to `name`."""
+
+    def __init__(self, server):
+        self.server = server
+        self.name = shortuuid("room_")
+        self.room = rtc.Room()
+        self._rooms = [self.room]
+
+    async def connect(self, **options):
+        token = self.server.token(self.name, "agent", kind="agent")
+        await self.room.connect(self.server.url, token, rtc.RoomOptions(**options))
+        return self
+
+    async def join(self, identity, name="", *, kind="standard", attributes=None, source=MICROPHONE):
+        person = ServerPerson(self, identity)
+        person.room = rtc.Room()
+        self._rooms.append(person.room)
+        token = self.server.token(self.name, identity, name=name, kind=kind, attributes=attributes)
+        await person.room.connect(self.server.url, token, rtc.RoomOptions(auto_subscribe=False))
+        if source is not None:
+            await person.publish(source)
+        return person
+
+    async def aclose(self):
+        await asyncio.gather(*(room.disconnect() for room in self._rooms))
+
+
+class LocalPerson(Person):
+    participant: SimpleNamespace
+
+    async def publish(self, source=MICROPHONE):
+        self._new_track()
+        self.track_id = shortuuid("TR_")
+        self.stage.sources.append(self.source)
+        self.publication = self.participant.track_publications[self.track_id] = SimpleNamespace(
+            sid=self.track_id,
+            kind=rtc.TrackKind.KIND_AUDIO,
+            source=source,
+            muted=False,
+            subscribed=True,
+            track=self.track,
+        )
+        self._emit("track_subscribed", self.track, self.publication, self.participant)
+
+    async def unpublish(self):
+        del self.participant.track_publications[self.track_id]
+        self._emit("track_unsubscribed", self.track, self.publication, self.participant)
+
+    def mute(self):
+        """The frames keep flowing, as they are."""
+        self.publication.muted = True
+        self._emit("track_muted", self.participant, self.publication)
+
+    def unmute(self):
+        self.publication.muted = False
+        self._emit("track_unmuted", self.participant, self.publication)
+
+    async def rename(self, name):
+        old, self.participant.name = self.participant.name, name
+        self._emit("participant_name_changed", self.participant, old, name)
+
+    async def set_attributes(self, attributes):
+        self.participant.attributes.update(attributes)
+        self._emit("participant_attributes_changed", attributes, self.participant)
+
+    async def leave(self):
+        del self.stage.room.remote_participants[self.identity]
+        self._emit("participant_disconnected", self.participant)
+
+    def _emit(self, *event):
+        self.stage.room.emit(*event)
+
+
+class LocalAgent:
+    """The room's local participant. `texts` holds every text that it has sent."""
+
+    identity = "agent"
+    name = "agent"
+    kind = _kind("agent")
+
+    def __init__(self):
+        self.attributes = {}
+        self.track_publications = {}
+        self.texts = []
+        self.transcriptions = []
+
+    async def send_text(self, text, **options):
+        self.texts.append(SimpleNamespace(text=text, **options))
+
+    async def stream_text(self, **options):
+        parts = []
+
+        async def write(text):
+            parts.append(text)
+
+        async def aclose(**_):
+            await self.send_text("".join(parts), **options)
+
+        return SimpleNamespace(write=write, aclose=aclose)
+
+    async def publish_transcription(self, transcription):
+        self.transcriptions.append(transcription)
+
+    async def set_attributes(self, attributes):
+        self.attributes.update(attributes)
+
+
+class LocalRoom(rtc.EventEmitter):
+    name = "local"
+
+    def __init__(self):
+        super().__init__()
+        self.remote_participants = {}
+        self.local_participant = LocalAgent()
+        self.text_handlers = {}
+        self._connected = True
+
+    def isconnected(self):
+        return self._connected
+
+    def register_text_stream_handler(self, topic, handler):
+        self.text_handlers[topic] = handler
+
+    def unregister_text_stream_handler(self, topic):
+        self.text_handlers.pop(topic, None)
+
+    async def disconnect(self):
+        if self._connected:
+            self._connected = False
+            self.emit("disconnected", rtc.DisconnectReason.CLIENT_INITIATED)
+
+
+class LocalStage:
+    def __init__(self):
+        self.room = LocalRoom()
+        self.sources = []
+
+    async def join(self, identity, name="", *, kind="standard", attributes=None, source=MICROPHONE):
+        person = LocalPerson(self, identity)
+        person.participant = self.room.remote_participants[identity] = SimpleNamespace(
+            identity=identity,
+            sid=shortuuid("PA_"),
+            name=name,
+            kind=_kind(kind),
+            attributes=dict(attributes or {}),
+            track_publications={},
+            _info=SimpleNamespace(client_protocol=3),
+        )
+        self.room.emit("participant_connected", person.participant)
+        if source is not None:
+            await person.publish(source)
+        return person
+
+    async def aclose(self):
+        await self.room.disconnect()
+        for source in self.sources:
+            await source.aclose()
+
+
+@contextlib.asynccontextmanager
+async def open_stage(server=None):
+    async with contextlib.aclosing(ServerStage(server) if server else LocalStage()) as stage:
+        yield await stage.connect() if server else stage
