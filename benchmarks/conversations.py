@@ -21,6 +21,10 @@ class Conversation:
     reference: list[Row]
 
 
+def read_reference(folder: Path) -> list[Row]:
+    return json.loads((folder / "reference.json").read_bytes())
+
+
 def recorded(folder: Path) -> list[Conversation]:
     """Return each session as it was recorded, with its tracks added together."""
     return [
@@ -29,12 +33,23 @@ def recorded(folder: Path) -> list[Conversation]:
     ]
 
 
+def tracks(folder: Path) -> list[Conversation]:
+    """Return each speaker's own track of each session."""
+    return [
+        Conversation(
+            name, read_audio(path), [r for r in rows if r["speaker"] == path.suffixes[0][1:]]
+        )
+        for name, rows in _grouped(folder, "session_id").items()
+        for path in sorted(folder.glob(f"{name}.*"))
+    ]
+
+
 def close_turns(folder: Path, gap_s: float = 0.25) -> list[Conversation]:
     """Return each session of separate tracks, with its reference segments `gap_s` apart."""
     conversations = []
     for name, rows in _grouped(folder, "session_id").items():
-        tracks = {path.stem: read_audio(path) for path in folder.glob(f"{name}.*")}
-        turns = [(row, _cut(tracks[f"{name}.{row['speaker']}"], row)) for row in rows]
+        audio = {path.stem: read_audio(path) for path in folder.glob(f"{name}.*")}
+        turns = [(row, _cut(audio[f"{name}.{row['speaker']}"], row)) for row in rows]
         conversations.append(end_to_end(name, turns, gap_s))
     return conversations
 
@@ -64,7 +79,6 @@ def _cut(track: Waveform, row: Row) -> Waveform:
 
 def _grouped(folder: Path, key: str) -> dict[str, list[Row]]:
     groups = defaultdict(list)
-    rows = json.loads((folder / "reference.json").read_bytes())
-    for row in sorted(rows, key=lambda row: row["start_time"]):
+    for row in sorted(read_reference(folder), key=lambda row: row["start_time"]):
         groups[row[key]].append(row)
     return groups

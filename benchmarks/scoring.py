@@ -4,10 +4,8 @@ A transcript is a list of SegLST rows: `session_id`, `speaker`, `start_time`, `e
 Rates are pooled over sessions and given in percent.
 """
 
-import json
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from meeteval.io import SegLST
@@ -39,10 +37,6 @@ def rows(session_id: str, utterances: Iterable[Utterance]) -> list[Row]:
         for each in utterances
         if each.is_final
     ]
-
-
-def read_reference(folder: Path) -> list[Row]:
-    return json.loads((folder / "reference.json").read_bytes())
 
 
 def cpwer(reference: list[Row], hypothesis: list[Row]) -> float:

@@ -1,4 +1,4 @@
-"""A folder of voiceprints, one private file for each enrolled person."""
+"""Makes voiceprints, and keeps them in a folder: one private file for each enrolled person."""
 
 import hashlib
 import os
@@ -6,12 +6,46 @@ import tempfile
 import unicodedata
 from pathlib import Path
 
+from livekit.agents import DEFAULT_API_CONNECT_OPTIONS
 from pydantic import TypeAdapter, ValidationError
 
-from ..core.voices import Voiceprint
+from ..core.audio import Pcm, to_samples
+from ..core.voices import Voiceprint, VoiceTracker, check_name
+from .options import Endpoint, Options
+from .transcriber import Transcriber
+from .vad import default_vad
+
+MAX_RECORDING_S = 60
 
 _SUFFIX = ".voice.json"
 _voiceprints = TypeAdapter(Voiceprint)
+
+
+async def hear_voice(name: str, pcm: Pcm, endpoint: Endpoint) -> Voiceprint:
+    """Have a server embed a recording of one person. Nothing is stored.
+
+    Raises:
+        ValueError: The name or the recording is unusable.
+        APIError: The server refused, or was not reached.
+    """
+    check_recording(name, pcm)
+    tracker = VoiceTracker()
+    options = Options(endpoint, default_vad(), shared_mic=True, interims=False)
+    transcriber = Transcriber(options, tracker, lambda event: None, backlog_s=MAX_RECORDING_S + 1)
+    transcriber.push(pcm)
+    transcriber.end_input()
+    try:
+        await transcriber.run(DEFAULT_API_CONNECT_OPTIONS)
+    finally:
+        await transcriber.aclose()
+    return tracker.voiceprint(name)
+
+
+def check_recording(name: str, pcm: Pcm) -> None:
+    """Refuse what can be refused without a server."""
+    check_name(name)
+    if len(pcm) > to_samples(MAX_RECORDING_S):
+        raise ValueError(f"the recording is over {MAX_RECORDING_S} s long: cut it to 10 to 30 s")
 
 
 def load_voices(directory: str | os.PathLike[str]) -> tuple[Voiceprint, ...]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from livekit_vibeasr.core.audio import to_samples
 from livekit_vibeasr.core.protocol import Segment
-from livekit_vibeasr.core.voices import Voice, VoiceTracker, make_voiceprint
+from livekit_vibeasr.core.voices import Voice, VoiceTracker
 from livekit_vibeasr.core.voices.tracker import MAX_VOICES
 
 SIZE = 256
@@ -57,9 +57,10 @@ class Microphone:
 
 
 def voiceprint(name, person, encoder="test"):
-    microphone = Microphone()
+    microphone = Microphone(encoder=encoder)
     microphone.rng = np.random.default_rng(99)
-    return make_voiceprint(name, encoder, [microphone.say(person) for _ in range(4)])
+    microphone.ids(*(microphone.say(person) for _ in range(4)))
+    return microphone.tracker.voiceprint(name)
 
 
 @pytest.mark.parametrize("together", [True, False])
@@ -231,8 +232,18 @@ def test_a_voiceprint_of_another_encoder_names_nobody():
     assert mic.tracker.assign([mic.say("a", seconds=9)], learn=True) == [Voice("S0")]
 
 
-def test_enrolling_needs_a_few_seconds_of_speech():
-    mic = Microphone()
+@pytest.mark.parametrize(
+    ("people", "encoder", "message"),
+    [
+        ("", "test", "has 0.0 s of speech"),
+        ("a", "test", "has 2.0 s of speech"),
+        ("aaab", "test", "more than one voice"),
+        ("aaa", None, "no voice embeddings"),
+    ],
+)
+def test_enrolling_needs_a_few_seconds_of_one_voice(people, encoder, message):
+    mic = Microphone(encoder=encoder)
+    mic.ids(*map(mic.say, people))
 
-    with pytest.raises(ValueError, match=r"has 2\.0 s of speech"):
-        make_voiceprint("Ana", "test", [mic.say("a"), mic.say(None, seconds=9)])
+    with pytest.raises(ValueError, match=message):
+        mic.tracker.voiceprint("Ana")

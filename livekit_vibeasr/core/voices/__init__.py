@@ -1,6 +1,6 @@
 """Tells apart the people who share one microphone."""
 
-from .names import Voiceprint, make_voiceprint
+from .names import Voiceprint, check_name
 from .tracker import Voice, VoiceTracker
 
-__all__ = ["Voice", "VoiceTracker", "Voiceprint", "make_voiceprint"]
+__all__ = ["Voice", "VoiceTracker", "Voiceprint", "check_name"]

@@ -34,6 +34,7 @@ class Evidence:
 
     total: npt.NDArray[np.float64] | float = 0.0
     precision: float = 0.0
+    duration_s: float = 0.0
 
     @classmethod
     def of(cls, embedding: tuple[float, ...] | None, duration_s: float) -> Self:
@@ -42,7 +43,7 @@ class Evidence:
         if not 0 < norm < math.inf:
             return cls()
         noise = _NOISE_AT_1_S * max(duration_s, _SHORTEST_S) ** _NOISE_EXPONENT
-        return cls(vector * (math.sqrt(1 + noise) / noise / norm), 1 / noise)
+        return cls(vector * (math.sqrt(1 + noise) / noise / norm), 1 / noise, duration_s)
 
     @classmethod
     def from_segment(cls, segment: Segment) -> Self:
@@ -52,7 +53,11 @@ class Evidence:
         return self.precision > 0
 
     def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(self.total + other.total, self.precision + other.precision)
+        return Evidence(
+            self.total + other.total,
+            self.precision + other.precision,
+            self.duration_s + other.duration_s,
+        )
 
     @property
     def direction(self) -> npt.NDArray[np.float64]:

@@ -4,13 +4,12 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ..audio import to_seconds
-from ..protocol import Segment
 from .evidence import Evidence, pool
 
 MAX_NAME_CHARS = 100
 MIN_ENROLMENT_S = 3.0
 
+_MAX_STRAY_SHARE = 0.25
 _LIKENESS = 0.92
 """A wrong name is worse than none. The closest of 230 pairs of strangers reached 0.91."""
 
@@ -43,21 +42,17 @@ def _has_controls(name: str) -> bool:
     return any(unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") for char in name)
 
 
-def make_voiceprint(name: str, encoder: str, segments: Iterable[Segment]) -> Voiceprint:
-    """Pool the segments of a recording of one person.
-
-    Raises:
-        ValueError: The name is unusable, or there is too little speech.
-    """
-    heard = [segment for segment in segments if Evidence.from_segment(segment)]
-    duration_s = to_seconds(sum(segment.end - segment.start for segment in heard))
-    if duration_s < MIN_ENROLMENT_S:
+def make_voiceprint(name: str, encoder: str, voices: Iterable[Evidence]) -> Voiceprint:
+    """Enrol the one person in a recording, given all the voices heard in it."""
+    *others, main = sorted([Evidence(), *voices], key=lambda voice: voice.duration_s)
+    if main.duration_s < MIN_ENROLMENT_S:
         raise ValueError(
-            f"the recording has {duration_s:.1f} s of speech: "
+            f"the recording has {main.duration_s:.1f} s of speech: "
             f"enrolling needs at least {MIN_ENROLMENT_S:g} s, and 10 s is better"
         )
-    pooled = pool(map(Evidence.from_segment, heard))
-    return Voiceprint(name, encoder, tuple(pooled.direction.round(4).tolist()), duration_s)
+    if pool(others).duration_s > _MAX_STRAY_SHARE * main.duration_s:
+        raise ValueError("the recording has more than one voice: record that person alone")
+    return Voiceprint(name, encoder, tuple(main.direction.round(4).tolist()), main.duration_s)
 
 
 def match_names(

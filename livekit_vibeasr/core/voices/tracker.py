@@ -9,7 +9,7 @@ from ..protocol import Segment
 from .evidence import Evidence, pool
 from .labels import Labels
 from .matching import Matching, Samples
-from .names import Voiceprint, match_names
+from .names import Voiceprint, make_voiceprint, match_names
 
 MAX_VOICES = 32
 
@@ -65,6 +65,16 @@ class VoiceTracker:
         draft = copy.copy(self)
         draft._voices, draft._labels = dict(self._voices), self._labels.copy()
         return draft._assign(segments)
+
+    def voiceprint(self, name: str) -> Voiceprint:
+        """Return a voiceprint of the one person who has been heard.
+
+        Raises:
+            ValueError: There was too little speech, more than one person, or no voice encoder.
+        """
+        if self._encoder is None:
+            raise ValueError("the server gave no voice embeddings")
+        return make_voiceprint(name, self._encoder, self._pooled().values())
 
     def _assign(self, segments: Sequence[Segment]) -> list[Voice]:
         numbers = self._by_sound(segments) if self._has_embeddings else self._by_label(segments)

@@ -1,5 +1,6 @@
 """Parakeet behind the engine interface. It hears whole utterances and keeps no context."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from transformers import AutoProcessor, ParakeetForTDT
 
-from ...core.audio import SAMPLE_RATE, Waveform, to_samples
+from ...core.audio import SAMPLE_RATE, Waveform, quietest_point, to_samples
 from ...core.protocol import ModelInfo, Open, Segment
 from ..base import Decoded, ModelError, Priority
 from ..thread import InferenceThread
@@ -68,7 +69,10 @@ class _Recognizer:
         """Parakeet takes no keyterms, as its `ModelInfo` says."""
 
     async def settle(self, window: Waveform) -> Decoded:
-        return await self.guess(window[: quietest_point(window)], Priority.FINAL)
+        """Stop at a pause in the second half, since a cut word is a lost word."""
+        half = len(window) // 2
+        end = half + quietest_point(window[half:], _PAUSE_SAMPLES)
+        return await self.guess(window[:end], Priority.FINAL)
 
     async def guess(self, tail: Waveform, priority: Priority) -> Decoded:
         return await self._engine.decode(tail, self._script, priority)
@@ -80,15 +84,11 @@ class _Recognizer:
         pass
 
 
-def quietest_point(window: Waveform) -> int:
-    """Return the middle of the quietest stretch in the second half. A cut word is a lost word."""
-    half = len(window) // 2
-    energy = np.cumsum(np.square(window[half:], dtype=np.float64))
-    stretches = energy[_PAUSE_SAMPLES:] - energy[:-_PAUSE_SAMPLES]
-    return half + int(stretches.argmin()) + _PAUSE_SAMPLES // 2
-
-
 def load(folder: Path, *, name: str, device: str) -> ParakeetEngine:
+    # oneDNN caches kernels by input shape, and every utterance has a new one. The entries are never
+    # used again, but pin the heap around them: about 15 MB an utterance.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
     processor: Any = AutoProcessor.from_pretrained(folder)  # type: ignore[no-untyped-call]
     loaded: Any = ParakeetForTDT.from_pretrained(
         folder, dtype=torch.float32, device_map=device, output_loading_info=True
