@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .core.utterance import Speaker as Speaker
     from .core.utterance import TimedWord as TimedWord
     from .core.utterance import Utterance as Utterance
+    from .private import private_server as private_server
     from .room.events import Gap as Gap
     from .room.events import Presence as Presence
     from .room.events import SpeechEdge as SpeechEdge
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "core.utterance": ["Speaker", "TimedWord", "Utterance"],
+    "private": ["private_server"],
     "room.events": ["Gap", "Presence", "SpeechEdge", "TrackAudio", "TrackError"],
     "room.listener": ["RoomListener"],
     "stt": ["STT", "SpeechStream", "WebRTCVAD", "turn_handling"],

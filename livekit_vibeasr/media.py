@@ -41,6 +41,14 @@ def read_audio(source: Path | BinaryIO) -> Iterator[Pcm]:
     return itertools.chain([next(pieces)], pieces)
 
 
+def stated_duration_s(path: Path) -> float | None:
+    """Return the length that a readable file's header claims. A pipe is left unread."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file, _open(file, str(path)) as container:
+        return container.duration / av.time_base if container.duration else None
+
+
 def _read(source: Path | BinaryIO, name: str) -> Iterator[Pcm]:
     num_samples = 0
     with contextlib.ExitStack() as stack:

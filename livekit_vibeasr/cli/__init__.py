@@ -4,13 +4,17 @@ Each subcommand is a module that imports torch and LiveKit only when it runs. It
 on standard output, and fails by raising: `main` makes one line of any exception.
 """
 
+import io
+import sys
 from collections.abc import Sequence
 
 import typer
 
-from . import decode, download, serve, terminal
+from . import decode, demo, download, serve, terminal, transcribe
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
+app.command()(demo.demo)
+app.command()(transcribe.transcribe)
 app.command()(serve.serve)
 app.command()(download.download)
 app.command()(decode.decode)
@@ -24,6 +28,8 @@ def _introduce(context: typer.Context) -> None:
 
 
 def main(args: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # What JSON and subtitles must be in.
     with terminal.showing_logs():
         try:
             return app(args, prog_name="vibeasr", standalone_mode=False) or 0

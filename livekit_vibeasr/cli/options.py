@@ -14,3 +14,7 @@ EngineName = Annotated[
 Device = Annotated[
     str | None, Option(help="Such as cuda:1, mps or cpu. By default, the best for the model.")
 ]
+Url = Annotated[
+    str | None,
+    Option(help="A model server. By default VIBEASR_URL, or else one is started for this run."),
+]

@@ -1,0 +1,96 @@
+"""Plays tracks through a `RoomListener`, for `transcribe` and `demo`."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from livekit.agents import APIError
+
+from ..core.audio import to_seconds
+from ..core.utterance import Utterance
+from ..media import stated_duration_s
+from ..private import private_server
+from ..room.events import Gap
+from ..room.listener import RoomListener
+from ..stt import STT
+from .captions import Captions
+from .formats import Format, clock
+from .tracks import Track
+
+
+class Incomplete(ValueError):
+    """Some of the speech has no text."""
+
+
+@dataclass
+class Meeting:
+    tracks: Sequence[Track]
+    realtime: bool
+    output: Format = Format.TEXT
+    finals: list[Utterance] = field(default_factory=list, init=False)
+    gaps: list[Gap] = field(default_factory=list, init=False)
+
+    def transcribe(self, *, url: str | None, model: str | None, **stt_options: Any) -> None:
+        """Print the transcript. After a failure or Ctrl-C, that is as much as was heard."""
+        if url and model:
+            raise ValueError("a server has its own model: give --url or --model, not both")
+        STT(url=url, **stt_options)  # A bad option should not wait for a model to load.
+        with contextlib.nullcontext() if url else private_server(model):
+            stt = STT(url=url, interim_results=self.realtime, **stt_options)
+            try:
+                asyncio.run(self._play(stt))
+            except BaseException as error:
+                if self.finals:
+                    self._print()
+                if isinstance(error, APIError):
+                    raise Incomplete(error.message) from error
+                raise
+        self._print()
+        self._check_complete()
+
+    async def _play(self, stt: STT) -> None:
+        listener = RoomListener(stt)
+        with Captions(self._duration_s(), self.output if self._prints_live else None) as captions:
+            listener.on("audio", lambda audio: captions.advance_to(to_seconds(audio.offset)))
+            listener.on("gap", self.gaps.append)
+            following = asyncio.create_task(self._follow(aiter(listener), captions))
+            recordings = {track.speaker: track for track in self.tracks}
+            playing = asyncio.create_task(listener.play(recordings, realtime=self.realtime))
+            # Following ends first only if it fails, as when standard output is closed.
+            following.add_done_callback(lambda _: playing.cancel())
+            try:
+                await playing
+            finally:
+                await listener.aclose()
+                await following
+
+    async def _follow(self, utterances: AsyncIterable[Utterance], captions: Captions) -> None:
+        async for utterance in utterances:
+            if utterance.is_final:
+                self.finals.append(utterance)
+            captions.show(utterance)
+
+    @property
+    def _prints_live(self) -> bool:
+        return self.realtime and self.output.is_by_line
+
+    def _duration_s(self) -> float | None:
+        return max(stated_duration_s(track.path) or 0.0 for track in self.tracks) or None
+
+    def _print(self) -> None:
+        if not self._prints_live:
+            session_id = self.tracks[0].path.name.partition(".")[0].encode(errors="replace")
+            print(self.output.render(self.finals, session_id.decode()), end="", flush=True)
+
+    def _check_complete(self) -> None:
+        problems = [str(track.damage) for track in self.tracks if track.damage]
+        if self.gaps:
+            gap = min(self.gaps, key=lambda each: each.start_s)
+            more = f", and in {len(self.gaps) - 1} more places" if len(self.gaps) > 1 else ""
+            problems.append(
+                f"{gap.speaker.name} has no text at {clock(gap.start_s)}, as {gap.reason}{more}"
+            )
+        if problems:
+            raise Incomplete(f"the transcript is incomplete: {'; '.join(problems)}")
