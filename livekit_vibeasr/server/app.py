@@ -8,27 +8,32 @@ from typing import Self
 from aiohttp import web
 from yarl import URL
 
-from ..core.protocol import DEFAULT_PORT, STREAM_PATH, Drain, Open, Ready
-from ..engines.base import Engine, ModelError, VoicePrinter
+from ..core.offline import MODELS_PATH, TRANSCRIPTIONS_PATH, ModelList, ServedModel
+from ..core.protocol import DEFAULT_PORT, STREAM_PATH, Drain, ModelInfo, Open, Ready
+from ..engines.base import Engine, ModelError, OfflineEngine, VoicePrinter
 from . import access
 from .connection import Connection
 from .refusal import Refusal
 from .stream import Stream
+from .transcriptions import Transcriptions
 
 DEFAULT_MAX_STREAMS = 500
 
 
 class Server:
-    """Serves one loaded engine, which stays the caller's to close.
+    """Serves loaded engines, which stay the caller's to close.
 
     Args:
-        load_voice_printer: Blocks. It is called when the first shared microphone connects.
+        engine: The model for live streams, or None to serve only the offline one.
+        offline: The model for whole recordings.
+        load_voice_printer: Blocks. It is called when voices are first needed.
     """
 
     def __init__(
         self,
-        engine: Engine,
+        engine: Engine | None,
         *,
+        offline: OfflineEngine | None = None,
         host: str = "127.0.0.1",
         port: int = DEFAULT_PORT,
         api_key: str | None = None,
@@ -37,6 +42,8 @@ class Server:
     ) -> None:
         access.check_exposure(host, api_key)
         self._engine = engine
+        self._offline = offline
+        self._transcriptions = Transcriptions(offline, self._voice_printer)
         self._host = host
         self._port = port
         self._max_streams = max_streams
@@ -47,7 +54,14 @@ class Server:
         self._vacated = asyncio.Event()
         self._draining = False
         app = web.Application(middlewares=[access.guard(api_key)])
-        app.add_routes([web.get("/health", self._health), web.get(STREAM_PATH, self._stream)])
+        app.add_routes(
+            [
+                web.get("/health", self._health),
+                web.get(STREAM_PATH, self._stream),
+                web.get(MODELS_PATH, self._models),
+                web.post(TRANSCRIPTIONS_PATH, self._transcriptions.handle),
+            ]
+        )
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
 
     @property
@@ -64,13 +78,15 @@ class Server:
         self._draining = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
-                await asyncio.gather(*(client.notify(Drain()) for client in self._admitted))
+                notices = (client.notify(Drain()) for client in self._admitted)
+                await asyncio.gather(self._transcriptions.drain(), *notices)
                 while self._admitted:
                     self._vacated.clear()
                     await self._vacated.wait()
 
     async def aclose(self) -> None:
         self._draining = True
+        self._transcriptions.abort()
         for connection in self._connections:
             connection.abort()
         await self._runner.cleanup()
@@ -87,6 +103,14 @@ class Server:
             return web.json_response({"status": "draining"}, status=503)
         return web.json_response({"status": "ready"})
 
+    async def _models(self, _: web.Request) -> web.Response:
+        models = []
+        if self._engine:
+            models.append(ServedModel(id=self._engine.info.name, kind="streaming"))
+        if self._offline:
+            models.append(ServedModel(id=self._offline.name, kind="offline"))
+        return web.json_response(text=ModelList(data=tuple(models)).model_dump_json())
+
     async def _stream(self, request: web.Request) -> web.WebSocketResponse:
         connection = Connection(request)
         self._connections.add(connection)
@@ -98,8 +122,12 @@ class Server:
             self._vacated.set()
 
     async def _admit(self, connection: Connection, options: Open) -> Stream:
-        self._check_language(options.language)
+        if self._engine is None:
+            raise Refusal("unsupported", "this server has only an offline model: use another")
+        _check_language(self._engine.info, options.language)
         printer = await self._voice_printer() if options.shared_mic else None
+        if options.shared_mic and not printer and not self._engine.info.labels:
+            raise Refusal("unsupported", "this server cannot tell voices apart: unset shared_mic")
         if self._draining:
             raise Refusal("at_capacity", "the server is stopping: connect to another replica")
         if len(self._admitted) >= self._max_streams:
@@ -113,25 +141,25 @@ class Server:
         await connection.send(Ready(model=self._engine.info, voice_encoder=encoder))
         return Stream(self._engine, options, printer, connection.send)
 
-    def _check_language(self, language: str | None) -> None:
-        model = self._engine.info
-        primary = (language or "").replace("_", "-").partition("-")[0].lower()
-        if primary and primary not in model.languages:
-            raise Refusal(
-                "unsupported",
-                f"{model.name} does not know the language {language!r}: serve another model, "
-                f"or use one of {', '.join(model.languages)}, or none",
-            )
-
     async def _voice_printer(self) -> VoicePrinter | None:
         if self._load_voice_printer is None:
-            if self._engine.info.labels:
-                return None
-            raise Refusal("unsupported", "this server cannot tell voices apart: unset shared_mic")
+            return None
         if self._printer is None:
             self._printer = asyncio.ensure_future(asyncio.to_thread(self._load_voice_printer))
         try:
             return await asyncio.shield(self._printer)
         except ModelError as error:
             self._printer = None
-            raise Refusal("unsupported", f"shared_mic needs a voice encoder: {error}") from None
+            raise Refusal(
+                "unsupported", f"telling voices apart needs an encoder: {error}"
+            ) from None
+
+
+def _check_language(model: ModelInfo, language: str | None) -> None:
+    primary = (language or "").replace("_", "-").partition("-")[0].lower()
+    if primary and primary not in model.languages:
+        raise Refusal(
+            "unsupported",
+            f"{model.name} does not know the language {language!r}: serve another model, "
+            f"or use one of {', '.join(model.languages)}, or none",
+        )
