@@ -9,6 +9,7 @@ import av
 import numpy as np
 
 from livekit_vibeasr.core.audio import SAMPLE_RATE, Pcm, Waveform, to_pcm, to_samples, to_waveform
+from livekit_vibeasr.core.echo import BLOCK_SAMPLES, EchoRemover
 
 SPEECH_DBFS = -26.0
 NOISE_DBFS = -75.0
@@ -113,13 +114,15 @@ def leak(voice: Waveform, echo: Echo, rng: np.random.Generator) -> Waveform:
     return (copy * scale).astype(np.float32)
 
 
-def compose(clips: list[Clip], seed: int, turns_each: int = 3, overlap: float = 1 / 3) -> Room:
-    """Have four people speak in rotation, starting early enough to overlap by the given share."""
+def compose(
+    clips: list[Clip], seed: int, turns_each: int = 3, people: int = 4, overlap: float = 1 / 3
+) -> Room:
+    """Have people speak in rotation, starting early enough to overlap by the given share."""
     rng = np.random.default_rng(seed)
     by_speaker = defaultdict(list)
     for index in rng.permutation(len(clips)):
         by_speaker[clips[index].speaker].append(clips[index])
-    speakers = rng.choice(sorted(by_speaker), 4, replace=False)
+    speakers = rng.choice(sorted(by_speaker), people, replace=False)
     order = [by_speaker[speaker][n] for n in range(turns_each) for speaker in speakers]
     eagerness = rng.uniform(0.3, 1.0, len(order))
 
@@ -172,3 +175,14 @@ def through_opus(pcm: Pcm, bit_rate: int = 24_000) -> Pcm:
     decoded = [frame for packet in packets for frame in decoder.decode(packet)]
     frames = [out for frame in [*decoded, None] for out in resampler.resample(frame)]
     return to_pcm(np.concatenate([frame.to_ndarray()[0] for frame in frames])[: len(pcm)])
+
+
+def remove_echo(tracks: dict[str, Pcm]) -> dict[str, Pcm]:
+    """Pass tracks of one length through the echo remover. A last part block stays as it is."""
+    remover = EchoRemover()
+    cleaned = {name: pcm.copy() for name, pcm in tracks.items()}
+    for end in range(BLOCK_SAMPLES, min(map(len, tracks.values())) + 1, BLOCK_SAMPLES):
+        block = slice(end - BLOCK_SAMPLES, end)
+        for name, pcm in remover.process({n: pcm[block] for n, pcm in tracks.items()}).items():
+            cleaned[name][block] = pcm
+    return cleaned

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from .history import History
-from .leaks import SETTLED, Leaks, reverberate
+from .leaks import Leaks, reverberate
 from .table import Floats, Ints
 
-_PROBATION = 50  # blocks of a new voice's speech
+_SETTLED = 6  # matches after which a leak is no accident
 _MOST_PRESUMED = 0.06  # -12 dB
 
 
@@ -34,9 +34,10 @@ def forecast(history: History, leaks: Leaks) -> Forecast | None:
     lag, gain = leaks.lag[source, copy], leaks.gain[source, copy]
     tracks = np.unique(copy)
     into = copy == tracks[:, None]  # by track and leak
-    lead = np.max(into * np.maximum(-lag, 0), axis=1)
-    unheard = (into & (lag < 0))[..., None] * (gain * history.loudest[source])
-    level = np.sort(gain, axis=1)[:, gain.shape[1] // 2] * (leaks.matches[source, copy] >= SETTLED)
+    leads = into * np.maximum(1 - lag, 0)  # a lag is only right to within a block
+    lead = leads.max(axis=1)
+    unheard = (leads > 0)[..., None] * (gain * history.loudest[source])
+    level = np.sort(gain, axis=1)[:, gain.shape[1] // 2] * (leaks.matches[source, copy] >= _SETTLED)
     presumed = _presume(history, leaks, tracks, np.max(into * level, axis=1))
     return Forecast(
         tracks,
@@ -52,7 +53,7 @@ def _presume(history: History, leaks: Leaks, tracks: Ints, level: Floats) -> Flo
 
     Without this, each person's first words would slip through while their leak was being found.
     """
-    untried = (leaks.trials[:, tracks] < _PROBATION) & (leaks.matches[:, tracks] == 0)
-    untried[tracks, np.arange(len(tracks))] = False
     sent = np.max(history.own * history.speech[..., None], axis=1)
-    return untried.T @ sent * np.minimum(2 * level, _MOST_PRESUMED)[:, None]
+    gain = np.minimum(2 * level, _MOST_PRESUMED)
+    presumed: Floats = leaks.untried(tracks).T @ sent * gain[:, None]
+    return presumed

@@ -1,4 +1,4 @@
-"""What every track sounded like over the last 0.7 s."""
+"""What every track sounded like over the last 0.8 s."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from ..audio import SAMPLE_RATE, Waveform
 from .table import Flags, Floats, Ints, Table
 
 BLOCK_SAMPLES = 960  # 40 ms
-HISTORY = 18  # blocks
+HISTORY = 20  # blocks
 FFT_SAMPLES = 1536
 TINY = 1e-12
 
@@ -24,6 +24,7 @@ _VOICE = slice(8, 224)  # 125 to 3,500 Hz, which a telephone keeps too
 _NUM_BINS = _VOICE.stop - _VOICE.start
 _NEAR = np.abs(np.subtract.outer(np.arange(_NUM_BINS), np.arange(_NUM_BINS))) <= 10
 _DETAIL = (np.eye(_NUM_BINS) - _NEAR / _NEAR.sum(axis=0)).astype(np.float32)
+_FAINTEST = _NUM_BINS * 0.2**2  # a pattern of under 1 dB is not scaled up to a full print
 
 _QUIETEST = 1e-9  # -90 dBFS, one step of 16-bit audio
 _LOUDEST_NOISE = 1e-5  # -50 dBFS; more than this is taken for sound, however steady
@@ -31,6 +32,7 @@ _NOISE_RISE = 1.024  # 2.6 dB a second
 _AUDIBLE = 4.0  # 6 dB over the noise
 
 _PEAK_FALL = 0.98  # 2.2 dB a second, while there is sound
+_LOUDEST_FALL = 0.995  # 0.5 dB a second, while there is speech
 
 
 class History(Table):
@@ -48,10 +50,12 @@ class History(Table):
         self.power: Floats = np.zeros((0, HISTORY), np.float32)
         self.own: Floats = np.zeros((0, HISTORY, NUM_BANDS), np.float32)
         """`bands`, less any echo."""
+        self.loud: Flags = np.zeros((0, HISTORY), bool)
+        """Whether a block is 15 dB over the noise, and within 15 dB of the track's peak."""
         self.speech: Flags = np.zeros((0, HISTORY), bool)
-        """Whether a block is loud enough to be the track's speaker, and is not echo."""
+        """`loud`, less any echo."""
         self.prints: Floats = np.zeros((0, HISTORY, 2 * _NUM_BINS), np.float32)
-        """Unit vectors, whose product says how alike two blocks sound."""
+        """The product of two prints says how alike their blocks sound, up to 1."""
         self.loudest: Floats = np.zeros((0, NUM_BANDS), np.float32)
         """The most that each band has held in recent speech."""
         self._peak: Floats = np.zeros(0, np.float32)
@@ -76,8 +80,8 @@ class History(Table):
 
     def _age(self, tracks: Ints) -> None:
         spoke = self.speech[:, 0]
-        self.loudest[spoke] = np.maximum(self.loudest[spoke] * _PEAK_FALL, self.own[spoke, 0])
-        for past in (self.bands, self.power, self.own, self.speech, self.prints):
+        self.loudest[spoke] = np.maximum(self.loudest[spoke] * _LOUDEST_FALL, self.own[spoke, 0])
+        for past in (self.bands, self.power, self.own, self.loud, self.speech, self.prints):
             past[tracks, 1:] = past[tracks, :-1]
             past[tracks, 0] = 0
 
@@ -87,8 +91,8 @@ class History(Table):
         self.bands[tracks, 0] = self.own[tracks, 0] = bands
         self.power[tracks, 0] = power = bands.sum(axis=1)
         self._peak[tracks] = peak = np.maximum(power, self._peak[tracks] * _PEAK_FALL)
-        # 15 dB over the noise, and within 15 dB of the peak.
-        self.speech[tracks, 0] = power > np.maximum(30 * self.noise[tracks], peak / 30)
+        loud = power > np.maximum(30 * self.noise[tracks], peak / 30)
+        self.loud[tracks, 0] = self.speech[tracks, 0] = loud
 
         # A block's print is its harmonics and how its spectrum has just changed. Neither depends
         # on level or on a microphone's colouring, and two voices seldom share both.
@@ -98,5 +102,5 @@ class History(Table):
         change -= change.mean(axis=1, keepdims=True)
         self._log_spectrum[tracks] = log
         halves = np.stack([log @ _DETAIL, change], axis=1)
-        halves /= np.sqrt(2 * np.sum(halves**2, axis=2, keepdims=True)) + TINY
+        halves /= np.sqrt(2 * np.maximum(np.sum(halves**2, axis=2, keepdims=True), _FAINTEST))
         self.prints[tracks, 0] = halves.reshape(len(tracks), -1)

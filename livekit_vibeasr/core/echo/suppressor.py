@@ -9,9 +9,9 @@ from .history import BAND_HZ, BIN_HZ, BLOCK_SAMPLES, FFT_SAMPLES, NUM_BANDS, TIN
 from .table import Flags, Floats, Ints, Table
 
 _MARGIN = 5.0  # 7 dB; a room's response varies about this much within a band
-_UNHEARD_MARGIN = 4.0
+_UNHEARD_MARGIN = 3.0
 _OWN_SHARE = 0.3
-_HOLD = 5  # blocks for which a track stays open after its speaker was last heard
+_HOLD = 6  # blocks for which a track stays open after its speaker was last heard
 _OVERSUBTRACTION = 1.5
 _LEAST_GAIN = 0.1
 
@@ -71,28 +71,31 @@ class Suppressor(Table):
         now, then = history.bands[tracks, 0], history.bands[tracks, echo.lead]
         speaks = _exceeds(now, _MARGIN * echo.now + _UNHEARD_MARGIN * echo.unheard)
         spoke = _exceeds(then, _MARGIN * echo.then)
-        hold = np.maximum(_HOLD * speaks, (_HOLD - echo.lead) * spoke)
-        self._hold[tracks] = hold = np.maximum(hold, self._hold[tracks] - 1)
+        self._hold[tracks] = hold = np.maximum(_HOLD * (speaks | spoke), self._hold[tracks] - 1)
         is_open = hold[:, None] > 0
         self.echo_only[tracks] = ~speaks
         history.speech[tracks, 0] &= speaks
+        history.speech[tracks, echo.lead] |= spoke & history.loud[tracks, echo.lead]
         history.own[tracks, echo.lead] *= is_open * _subtract(then, echo.then) ** 2
-        return _subtract(now, echo.now) * is_open
+        return np.where(is_open, _subtract(now, echo.now), 0)
 
 
 def _exceeds(heard: Floats, limit: Floats) -> Flags:
     """Weigh bands by amplitude: by power, one harmonic that the room favours would decide."""
     weight = np.sqrt(heard)
     excess = weight * np.maximum(1 - limit / (heard + TINY), 0)
-    return np.greater(excess.sum(axis=1), _OWN_SHARE * weight.sum(axis=1))
+    exceeds: Flags = excess.sum(axis=1) > _OWN_SHARE * weight.sum(axis=1)
+    return exceeds
 
 
 def _subtract(heard: Floats, echo: Floats) -> Floats:
-    return np.clip(1 - _OVERSUBTRACTION * echo / (heard + TINY), _LEAST_GAIN, 1)
+    gains: Floats = np.clip(1 - _OVERSUBTRACTION * echo / (heard + TINY), _LEAST_GAIN, 1)
+    return gains
 
 
 def _render(history: History, track: int, gains: Floats, count: int) -> Waveform:
     if not gains.any():
-        return _HISS[count % len(_HISS)] * min(history.noise[track], _LOUDEST_HISS) ** 0.5
+        hiss: Waveform = _HISS[count % len(_HISS)] * min(history.noise[track], _LOUDEST_HISS) ** 0.5
+        return hiss
     spectrum = np.fft.rfft(history.samples[track]) * np.exp(np.log(gains) @ _LOG_RESPONSE)
-    return np.fft.irfft(spectrum)[-BLOCK_SAMPLES:]
+    return np.fft.irfft(spectrum)[-BLOCK_SAMPLES:].astype(np.float32)
