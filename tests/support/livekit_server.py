@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 import subprocess
 import time
 import urllib.request
@@ -41,6 +42,8 @@ class LiveKitServer:
 @contextlib.contextmanager
 def run_livekit_server(log_path):
     port, udp_port = free_port(), free_port()
+    stun = socket.socket(type=socket.SOCK_DGRAM)
+    stun.bind(("127.0.0.1", 0))
     server = LiveKitServer(f"ws://127.0.0.1:{port}")
     config = {
         "port": port,
@@ -53,8 +56,9 @@ def run_livekit_server(log_path):
             "use_external_ip": False,
             "enable_loopback_candidate": True,
             "ips": {"includes": ["127.0.0.1/32"]},
-            # Without one, clients are told to use Google's.
-            "stun_servers": [f"127.0.0.1:{udp_port}"],
+            # Without one, clients are told to use Google's. It cannot be the media port, since
+            # they take whatever comes from there for a STUN reply.
+            "stun_servers": [f"127.0.0.1:{stun.getsockname()[1]}"],
         },
     }
     command = ["livekit-server", "--config-body", json.dumps(config)]
@@ -64,6 +68,7 @@ def run_livekit_server(log_path):
             yield server
         finally:
             process.kill()
+            stun.close()
 
 
 def _wait_until_up(process, port, log_path):
