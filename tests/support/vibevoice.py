@@ -13,12 +13,14 @@ import torch
 from tokenizers import Tokenizer
 
 from livekit_vibeasr.core.audio import to_waveform
-from livekit_vibeasr.engines.vibevoice.checkpoint import read_checkpoint
+from livekit_vibeasr.engines.vibevoice.checkpoint import read_checkpoint, read_offline_checkpoint
 from livekit_vibeasr.engines.vibevoice.decoder import AudioItem
 from livekit_vibeasr.engines.vibevoice.engine import VibeVoiceEngine
+from livekit_vibeasr.engines.vibevoice.offline.engine import VibeVoiceOfflineEngine
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 MINIATURE = GOLDEN / "streaming"
+OFFLINE_MINIATURE = GOLDEN / "offline"
 CHUNK_SAMPLES = 70_400
 WINDOW_SAMPLES = 83_200
 TOLERANCE = 1e-3
@@ -32,6 +34,15 @@ def _checkpoint():
 def load_miniature():
     """A new engine, for the caller to close, on weights that are read only once."""
     return VibeVoiceEngine(_checkpoint(), name="miniature")
+
+
+@functools.cache
+def _offline_checkpoint():
+    return read_offline_checkpoint(OFFLINE_MINIATURE, name="miniature", device="cpu", dtype=None)
+
+
+def load_offline_miniature():
+    return VibeVoiceOfflineEngine(_offline_checkpoint(), name="offline-miniature")
 
 
 @functools.cache

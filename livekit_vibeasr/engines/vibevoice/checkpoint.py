@@ -1,10 +1,12 @@
-"""Reads a streaming checkpoint's folder as published, and refuses any other kind."""
+"""Reads a checkpoint's folder as published, and refuses any other kind."""
 
+import contextlib
 import json
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from tokenizers import Tokenizer
@@ -13,8 +15,12 @@ from ...core.audio import SAMPLE_RATE
 from ..base import ModelError
 from . import weights
 from .geometry import Geometry
+from .offline.features import Loudness
+from .offline.vocabulary import OfflineVocabulary
 from .releases import REVISIONS
 from .vocabulary import Vocabulary
+
+T = TypeVar("T")
 
 _ARCHITECTURE = "VibeVoiceForASRStreamingTraining"
 _OTHER_KINDS = {
@@ -30,22 +36,54 @@ class Checkpoint:
     geometry: Geometry
 
 
-def read_checkpoint(folder: Path, *, name: str, device: str, dtype: torch.dtype) -> Checkpoint:
+@dataclass(frozen=True)
+class OfflineCheckpoint:
+    network: weights.Network
+    vocabulary: OfflineVocabulary
+    loudness: Loudness
+
+
+def read_checkpoint(
+    folder: Path, *, name: str, device: str, dtype: torch.dtype | None, decoder: bool = True
+) -> Checkpoint:
     """Raises `ModelError` for the wrong kind of checkpoint or a damaged one, before any weights."""
-    try:
+    with _naming_damage(name):
         config = _read_json(folder / "config.json")
         _require_streaming(config, name)
         geometry = _read_geometry(folder, config)
-        vocabulary = _read_vocabulary(folder, config)
-        network = weights.empty_network(config)
-        weights.fill(network, _shards(folder), device, dtype)
+        vocabulary = _read_vocabulary(folder, Vocabulary)
+        if vocabulary.chunk_end >= config["decoder_config"]["vocab_size"]:
+            raise ValueError("tokenizer.json has more tokens than the model")
+        network = _read_network(folder, config, device, dtype, decoder)
+    return Checkpoint(network, vocabulary, geometry)
+
+
+def read_offline_checkpoint(
+    folder: Path, *, name: str, device: str, dtype: torch.dtype | None, decoder: bool = True
+) -> OfflineCheckpoint:
+    """Raises `ModelError` for a damaged checkpoint, before any weights."""
+    with _naming_damage(name):
+        config = _read_json(folder / "config.json")
+        audio = _read_json(folder / "processor_config.json")["feature_extractor"]
+        _require(audio, "processor_config.json", sampling_rate=SAMPLE_RATE, normalize_audio=True)
+        loudness = Loudness(audio["target_dB_FS"], audio["eps"])
+        vocabulary = _read_vocabulary(folder, OfflineVocabulary)
+        if vocabulary.speech_start != config["audio_bos_token_id"]:
+            raise ValueError("tokenizer.json does not fit config.json")
+        network = _read_network(folder, config, device, dtype, decoder)
+    return OfflineCheckpoint(network, vocabulary, loudness)
+
+
+@contextlib.contextmanager
+def _naming_damage(name: str) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, KeyError) as error:
         cause = f"the setting {error} is missing" if isinstance(error, KeyError) else str(error)
         raise ModelError(
             f"cannot load {name}, because {' '.join(cause.split())}: "
             "download the checkpoint again and use its files unchanged"
         ) from error
-    return Checkpoint(network, vocabulary, geometry)
 
 
 def _require_streaming(config: dict[str, Any], name: str) -> None:
@@ -58,27 +96,39 @@ def _require_streaming(config: dict[str, Any], name: str) -> None:
 def _read_geometry(folder: Path, config: dict[str, Any]) -> Geometry:
     audio = _read_json(folder / "preprocessor_config.json")
     frame_samples = math.prod(config["acoustic_tokenizer_config"]["encoder_ratios"])
-    required = {
-        "speech_tok_compress_ratio": frame_samples,
-        "target_sample_rate": SAMPLE_RATE,
-        "normalize_audio": False,
-    }
-    for key, value in required.items():
-        if audio[key] != value:
-            raise ValueError(f"{key} is {audio[key]} in preprocessor_config.json, not {value}")
+    _require(
+        audio,
+        "preprocessor_config.json",
+        speech_tok_compress_ratio=frame_samples,
+        target_sample_rate=SAMPLE_RATE,
+        normalize_audio=False,
+    )
     return Geometry(frame_samples, audio["chunk_frames"], audio["lookahead_frames"])
 
 
-def _read_vocabulary(folder: Path, config: dict[str, Any]) -> Vocabulary:
+def _require(settings: dict[str, Any], file: str, **required: object) -> None:
+    for key, value in required.items():
+        if settings[key] != value:
+            raise ValueError(f"{key} is {settings[key]} in {file}, not {value}")
+
+
+def _read_vocabulary(folder: Path, kind: Callable[[Tokenizer], T]) -> T:
     # tokenizer_config.json may name a class that only Microsoft's package has.
     path = _existing(folder / "tokenizer.json")
     try:
-        vocabulary = Vocabulary(Tokenizer.from_file(str(path)))
+        return kind(Tokenizer.from_file(str(path)))
     except Exception as error:  # tokenizers raises nothing narrower
-        raise ValueError(f"tokenizer.json is not the streaming model's ({error})") from error
-    if vocabulary.chunk_end >= config["decoder_config"]["vocab_size"]:
-        raise ValueError("tokenizer.json has more tokens than the model")
-    return vocabulary
+        raise ValueError(f"tokenizer.json is not this model's ({error})") from error
+
+
+def _read_network(
+    folder: Path, config: dict[str, Any], device: str, dtype: torch.dtype | None, decoder: bool
+) -> weights.Network:
+    # The dtype in config.json is no guide: it says float32 for weights stored in bfloat16.
+    dtype = dtype or (torch.float32 if torch.device(device).type == "cpu" else torch.bfloat16)
+    network = weights.empty_network(config)
+    weights.fill(network, _shards(folder), device, dtype, decoder=decoder)
+    return network
 
 
 def _shards(folder: Path) -> list[Path]:

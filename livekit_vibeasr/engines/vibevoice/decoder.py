@@ -62,6 +62,10 @@ class DecoderSession(Protocol):
 class Decoder(Protocol):
     """One language model, serving any number of sessions at once."""
 
+    @property
+    def device(self) -> str:
+        """Where the features of its audio items must be."""
+
     def session(self) -> DecoderSession: ...
 
     async def aclose(self) -> None: ...

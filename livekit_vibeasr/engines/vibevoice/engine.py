@@ -79,8 +79,6 @@ def load(
     Raises:
         ModelError: The folder holds another kind of checkpoint, or a damaged one.
     """
-    # The dtype in config.json is no guide: it says float32 for weights stored in bfloat16.
-    dtype = dtype or (torch.float32 if torch.device(device).type == "cpu" else torch.bfloat16)
     return VibeVoiceEngine(
         read_checkpoint(folder, name=name, device=device, dtype=dtype), name=name
     )

@@ -64,6 +64,12 @@ class Parser:
         return type(self)(self.context, self.label)
 
 
+def without_tags(text: str) -> str:
+    """The words of a text that is complete."""
+    runs, _ = _runs(" ".join(text.split()), None)
+    return " ".join("".join(run.text for run in runs).split())
+
+
 def _split_unfinished(data: bytes) -> tuple[str, bytes]:
     utf8 = codecs.getincrementaldecoder("utf-8")(errors="ignore")
     text = utf8.decode(data)

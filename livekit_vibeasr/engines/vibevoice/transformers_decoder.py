@@ -5,18 +5,23 @@ forward pass checks all of it, and only the tokens that differ cost a step each.
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from transformers import DynamicCache
 
+from ..base import Priority
 from ..thread import InferenceThread
 from .decoder import AudioItem, Item, Request, count_positions
+
+PREFILL_POSITIONS = 256
+"""The most history in one pass, which bounds its memory and the wait of more urgent work."""
 
 
 class TransformersDecoder:
     def __init__(self, network: Any, thread: InferenceThread) -> None:
+        self.device = str(network.lm_head.weight.device)
         self._network = network
         self._thread = thread
 
@@ -29,7 +34,7 @@ class TransformersDecoder:
         cache.feed(cache.feed(history, 1), 1)
 
     async def aclose(self) -> None:
-        await self._thread.aclose()
+        """The thread is the engine's, and there is nothing else to close."""
 
 
 class _Session:
@@ -42,13 +47,25 @@ class _Session:
         # A cancelled job can outlive `release`, so it keeps the state it began with.
         cache, drafts = self._cache, self._drafts
         window = sum(isinstance(item, AudioItem) for item in request.history)
-        draft = drafts.get(window, ())
-        drafts[window] = tokens = await self._thread.run(
-            lambda: _generate(cache, request, draft, self._thread.check), request.priority
-        )
+        # Offline requests continue each other, so one's answer is no draft of the next.
+        draft = () if request.priority is Priority.OFFLINE else drafts.get(window, ())
+        tokens: list[int] = []
+        steps = _generate(cache, request, draft, tokens)
+        if request.priority is Priority.OFFLINE:
+            # Each forward pass queues anew, so that live work waits for one at most.
+            while await self._thread.run(lambda: next(steps, False), request.priority):
+                pass
+        else:
+            await self._thread.run(lambda: self._run_to_the_end(steps), request.priority)
+        drafts[window] = tuple(tokens)
         # A tail of two windows returns to the one before this, but no further.
         drafts.pop(window - 2, None)
-        return tokens
+        return drafts[window]
+
+    def _run_to_the_end(self, steps: Iterator[bool]) -> None:
+        self._thread.check()
+        for _ in steps:
+            self._thread.check()
 
     def release(self) -> None:
         self._cache = _Cache(self._network)
@@ -92,39 +109,52 @@ class _Cache:
 
 
 def _generate(
-    cache: _Cache, request: Request, draft: tuple[int, ...], check: Callable[[], None]
-) -> tuple[int, ...]:
-    tokens: list[int] = []
-    for token in itertools.islice(
-        _greedy(cache, request.history, draft, check), request.max_tokens
-    ):
-        if token in request.stop_ids:
-            break
-        tokens.append(token)
-        if request.until and request.until(tokens):
-            break
-    return tuple(tokens)
+    cache: _Cache, request: Request, draft: tuple[int, ...], tokens: list[int]
+) -> Iterator[bool]:
+    """Append the answer to `tokens`, and yield between two forward passes."""
+    for predicted in _greedy(cache, request.history, draft):
+        for token in predicted:
+            if token in request.stop_ids:
+                return
+            tokens.append(token)
+            if (request.until and request.until(tokens)) or len(tokens) >= request.max_tokens:
+                return
+        yield True
 
 
-def _greedy(
-    cache: _Cache, history: Sequence[Item], draft: tuple[int, ...], check: Callable[[], None]
-) -> Iterator[int]:
-    """Yield the greedy continuation without end. The draft changes only what that costs."""
+def _greedy(cache: _Cache, history: Sequence[Item], draft: tuple[int, ...]) -> Iterator[list[int]]:
+    """Yield what each pass adds to the greedy continuation. The draft changes only the cost."""
     # The last item is always fed, because its logits are not kept.
     pairs = zip(cache.items, history[:-1], strict=False)
     cache.rewind(sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
-    unfed, proposal = history[len(cache.items) :], draft
+    *prefill, unfed = _pieces(history[len(cache.items) :])
+    for piece in prefill:
+        cache.feed(piece, 1)
+        yield []
+    proposal = draft
     while True:
-        check()
         length = len(cache.items) + len(unfed)
         predictions = cache.feed([*unfed, *proposal], len(proposal) + 1)
         agreed = 0
         while agreed < len(proposal) and proposal[agreed] == predictions[agreed]:
             agreed += 1
         cache.rewind(length + agreed)
-        yield from predictions[: agreed + 1]
+        yield predictions[: agreed + 1]
         token = predictions[agreed]
         if agreed:
             draft = proposal[agreed:]
         # After a changed word or comma, the text usually rejoins what is left of the draft.
         unfed, proposal = [token], draft[draft.index(token) + 1 :] if token in draft else ()
+
+
+def _pieces(items: Sequence[Item]) -> list[list[Item]]:
+    pieces: list[list[Item]] = []
+    room = 0
+    for item in items:
+        size = count_positions([item])
+        if size > room:
+            pieces.append([])
+            room = PREFILL_POSITIONS
+        pieces[-1].append(item)
+        room -= size
+    return pieces

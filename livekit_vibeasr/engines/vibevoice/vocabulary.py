@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 
 from tokenizers import Tokenizer
-from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+from .spelling import Spelling
 
 logger = logging.getLogger(__name__)
 
@@ -20,15 +21,13 @@ _INSTRUCTION = (
 _MARKERS = re.compile(
     r"<\|(text_chunk_end|object_ref_(start|end)|box_start|speech_(start|end|pad))\|>"
 )
-_BYTES = {char: byte for byte, char in bytes_to_unicode().items()}  # type: ignore[no-untyped-call]
 
 
-class Vocabulary:
+class Vocabulary(Spelling):
     """Raises `ValueError` if the tokenizer is not a streaming model's."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
-        self._added = frozenset(tokenizer.get_added_tokens_decoder())
+        super().__init__(tokenizer)
         self.speech_start = self._id("<|object_ref_start|>")
         self.speech_end = self._id("<|object_ref_end|>")
         self.chunk_end = self._id("<|text_chunk_end|>")
@@ -37,17 +36,13 @@ class Vocabulary:
         # id nothing fails, but every chunk after the first is empty.
         if self.chunk_end != self._id("<|file_sep|>") + 1:
             raise ValueError("its <|text_chunk_end|> has the wrong id")
-        # The same tokenizer without added tokens: no text can make it write a marker.
-        self._plain = Tokenizer(tokenizer.model)
-        self._plain.normalizer = tokenizer.normalizer
-        self._plain.pre_tokenizer = tokenizer.pre_tokenizer
 
     def prompt(self, keyterms: Sequence[str]) -> tuple[int, ...]:
         """The live prompt, in which a keyterm is only ever text, on the prompt's one line."""
         terms = [" ".join(term.split()) for term in keyterms if term.strip()]
 
         def encode(count: int) -> tuple[int, ...]:
-            return tuple(self._plain.encode(_prompt_text(",".join(terms[:count]))).ids)
+            return self.spell(_prompt_text(",".join(terms[:count])))
 
         counts = range(1, len(terms) + 1)
         count = bisect.bisect_right(counts, MAX_PROMPT_TOKENS, key=lambda n: len(encode(n)))
@@ -63,18 +58,6 @@ class Vocabulary:
     def reference_text(self, tokens: Sequence[int]) -> str:
         """One chunk's text as Microsoft's code prints it."""
         return _MARKERS.sub("", self._tokenizer.decode(list(tokens), skip_special_tokens=True))
-
-    def to_bytes(self, tokens: Sequence[int]) -> bytes:
-        """The UTF-8 of the text tokens, which may begin or end inside a character."""
-        # The network has more outputs than the tokenizer has tokens; the spare ones spell nothing.
-        pieces = (self._tokenizer.id_to_token(t) or "" for t in tokens if t not in self._added)
-        return bytes(_BYTES[char] for piece in pieces for char in piece)
-
-    def _id(self, token: str) -> int:
-        found: int | None = self._tokenizer.token_to_id(token)
-        if found is None:
-            raise ValueError(f"it has no {token}")
-        return found
 
 
 def _prompt_text(context_info: str | None) -> str:

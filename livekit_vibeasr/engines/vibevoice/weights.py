@@ -1,5 +1,6 @@
 """Fits Microsoft's checkpoint layout to the transformers network, which has other names for it."""
 
+import copy
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,8 +14,15 @@ from transformers import VibeVoiceAsrConfig, VibeVoiceAsrForConditionalGeneratio
 Network = VibeVoiceAsrForConditionalGeneration
 
 # The rest of a checkpoint is the acoustic tokenizer's decoder, which only makes speech.
-_USED = re.compile(r"lm_head\.|model\.(language_model|\w+_connector|\w+_tokenizer\.encoder)\.")
+_USED = re.compile(
+    r"(model\.)?(lm_head|language_model|multi_modal_projector|\w+_(connector|tokenizer.encoder))\."
+)
 _RENAMES = (
+    # The offline checkpoint.
+    (r"^language_model\.lm_head\.", "lm_head."),
+    (r"^language_model\.model\.", "model.language_model."),
+    (r"^(?=multi_modal_projector|\w+_tokenizer_encoder)", "model."),
+    # The streaming ones.
     (r"\.downsample_layers\.(\d+)\.0\.", r".level\1."),
     (r"\.stages\.(\d+)\.", r".level\1.stage."),
     (r"_tokenizer\.encoder\.", "_tokenizer_encoder."),
@@ -26,23 +34,32 @@ _RENAMES = (
 
 def empty_network(config: Mapping[str, Any]) -> Network:
     """Build the network that a checkpoint's config.json describes, with no memory for weights."""
-    # The Auto classes would read this config as the text-to-speech model's, without an error.
-    converted = VibeVoiceAsrConfig(
-        acoustic_tokenizer_encoder_config=_encoder_config(config["acoustic_tokenizer_config"]),
-        semantic_tokenizer_encoder_config=_encoder_config(config["semantic_tokenizer_config"]),
-        text_config=dict(config["decoder_config"]),
-    )
+    if config["model_type"] == VibeVoiceAsrConfig.model_type:
+        converted = VibeVoiceAsrConfig.from_dict(copy.deepcopy(dict(config)))
+    else:
+        # The Auto classes would read this config as the text-to-speech model's, without an error.
+        converted = VibeVoiceAsrConfig(
+            acoustic_tokenizer_encoder_config=_encoder_config(config["acoustic_tokenizer_config"]),
+            semantic_tokenizer_encoder_config=_encoder_config(config["semantic_tokenizer_config"]),
+            text_config=dict(config["decoder_config"]),
+        )
     with init_empty_weights(include_buffers=False):
         return Network(converted)
 
 
-def fill(network: Network, shards: Sequence[Path], device: str, dtype: torch.dtype) -> None:
-    """Read the weights straight onto the device.
+def fill(
+    network: Network, shards: Sequence[Path], device: str, dtype: torch.dtype, *, decoder: bool
+) -> None:
+    """Read the weights straight onto the device. Without `decoder`, only the encoders remain.
 
     Raises:
         ValueError: The files and the network disagree. Nothing has been read yet.
     """
     names = match(network, {key: shape for shard in shards for key, shape in _shapes(shard)})
+    if not decoder:
+        del network.lm_head, network.model.language_model
+        kept = network.state_dict().keys()
+        names = {key: name for key, name in names.items() if name in kept}
     weights = {}
     for shard in shards:
         with safe_open(shard, "pt") as file:

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from livekit_vibeasr.core.protocol import Open
-from livekit_vibeasr.engines.base import Priority
+from livekit_vibeasr.engines.base import Priority, Transcript
+from tests.support.offline import said
 from tests.support.vibevoice import GOLDEN, Window, read_clip
 
 EXPECTED = GOLDEN / "expected" / "streaming"
 CASES = sorted(path.stem for path in EXPECTED.glob("*.json"))
 UNCAPPED = [name for name in CASES if name != "meeting_capped"]
+OFFLINE_EXPECTED = GOLDEN / "expected" / "offline"
+OFFLINE_CASES = sorted(path.stem for path in OFFLINE_EXPECTED.glob("*.json"))
 
 
 @dataclass
@@ -40,6 +43,27 @@ def read_case(name):
             Window(c["index"], None, features, c["token_ids"], logits)
             for c, features, logits in rows
         ],
+    )
+
+
+@dataclass
+class OfflineCase:
+    audio: np.ndarray
+    context: str
+    prompt_ids: list[int]
+    raw: str
+    transcript: Transcript
+
+
+def read_offline_case(name):
+    case = json.loads((OFFLINE_EXPECTED / f"{name}.json").read_bytes())
+    spoken = (entry for entry in case["parsed"] if "Speaker" in entry)
+    return OfflineCase(
+        read_clip(case["clip"]),
+        case["context_info"] or "",
+        case["prompt_ids"],
+        case["raw"],
+        Transcript(tuple(said(e["Start"], e["End"], e["Speaker"], e["Content"]) for e in spoken)),
     )
 
 

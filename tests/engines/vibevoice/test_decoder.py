@@ -22,6 +22,12 @@ MEETING = read_case("meeting")
 ANSWER = tuple(MEETING.windows[0].tokens)
 
 
+def generate(engine, request, draft):
+    tokens = []
+    list(_generate(_Cache(engine.checkpoint.network), request, draft, tokens))
+    return tuple(tokens)
+
+
 @pytest.fixture
 def question(engine):
     vocabulary = engine.checkpoint.vocabulary
@@ -75,16 +81,14 @@ async def test_each_window_of_a_long_tail_has_its_own_draft(engine, passes):
     ids=["grown", "shrunk", "one token changed", "two tokens removed"],
 )
 def test_only_what_differs_from_the_draft_costs_steps(engine, question, passes, draft, steps):
-    assert _generate(_Cache(engine.checkpoint.network), question, draft, lambda: None) == ANSWER
+    assert generate(engine, question, draft) == ANSWER
     assert len(passes) == steps
 
 
 @settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(0, 20), st.lists(st.sampled_from([*ANSWER, 7, 500, 522])), st.integers(1, 25))
 def test_no_draft_changes_the_answer(engine, question, right, rest, max_tokens):
-    cache, request = _Cache(engine.checkpoint.network), replace(question, max_tokens=max_tokens)
-
-    tokens = _generate(cache, request, (*ANSWER[:right], *rest), lambda: None)
+    tokens = generate(engine, replace(question, max_tokens=max_tokens), (*ANSWER[:right], *rest))
 
     assert tokens == ANSWER[:max_tokens]
 
