@@ -12,9 +12,11 @@ from ..core.audio import to_seconds
 from ..core.utterance import Utterance
 from ..media import stated_duration_s
 from ..private import private_server
-from ..room.events import Gap
+from ..room import channel
+from ..room.events import Gap, TrackError
 from ..room.listener import RoomListener
 from ..stt import STT
+from . import terminal
 from .captions import Captions
 from .formats import Format, clock
 from .tracks import Track
@@ -31,6 +33,7 @@ class Meeting:
     output: Format = Format.TEXT
     finals: list[Utterance] = field(default_factory=list, init=False)
     gaps: list[Gap] = field(default_factory=list, init=False)
+    _warnings: set[str] = field(default_factory=set, init=False)
 
     def transcribe(self, *, url: str | None, model: str | None, **stt_options: Any) -> None:
         """Print the transcript. After a failure or Ctrl-C, that is as much as was heard."""
@@ -40,7 +43,9 @@ class Meeting:
         with contextlib.nullcontext() if url else private_server(model):
             stt = STT(url=url, interim_results=self.realtime, **stt_options)
             try:
-                asyncio.run(self._play(stt))
+                # A channel logs its gaps and errors, which are reported here, once for all tracks.
+                with terminal.muting(channel.logger):
+                    asyncio.run(self._play(stt))
             except BaseException as error:
                 if self.finals:
                     self._print()
@@ -55,6 +60,7 @@ class Meeting:
         with Captions(self._duration_s(), self.output if self._prints_live else None) as captions:
             listener.on("audio", lambda audio: captions.advance_to(to_seconds(audio.offset)))
             listener.on("gap", self.gaps.append)
+            listener.on("error", self._warn)
             following = asyncio.create_task(self._follow(aiter(listener), captions))
             recordings = {track.speaker: track for track in self.tracks}
             playing = asyncio.create_task(listener.play(recordings, realtime=self.realtime))
@@ -71,6 +77,11 @@ class Meeting:
             if utterance.is_final:
                 self.finals.append(utterance)
             captions.show(utterance)
+
+    def _warn(self, trouble: TrackError) -> None:
+        if trouble.error.message not in self._warnings:
+            self._warnings.add(trouble.error.message)
+            terminal.say(f"Trying again: {trouble.error.message}", "yellow")
 
     @property
     def _prints_live(self) -> bool:

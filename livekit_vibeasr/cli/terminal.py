@@ -54,6 +54,15 @@ def showing_logs() -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def muting(logger: logging.Logger) -> Iterator[None]:
+    logger.disabled = True
+    try:
+        yield
+    finally:
+        logger.disabled = False
+
+
+@contextlib.contextmanager
 def ending_on_ctrl_c() -> Iterator[None]:
     """For downloads, whose threads would make a KeyboardInterrupt wait until they are done."""
     previous = signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -1,0 +1,40 @@
+import subprocess
+import sys
+
+from livekit_vibeasr.cli import download
+
+
+def test_help_and_the_private_server_need_neither_torch_nor_livekit():
+    program = """
+import sys
+sys.modules.update(torch=None, transformers=None, huggingface_hub=None, livekit=None)
+from livekit_vibeasr import private_server
+assert "livekit_vibeasr.server" not in sys.modules
+from livekit_vibeasr.cli import main
+assert main(["--help"]) == 0
+assert main(["serve", "--port=0"]) == main(["download"]) == 1
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+
+    assert result.returncode == 0, result.stderr
+    assert "transcribe" in result.stdout
+    assert result.stderr.count("with its [server] extra") == 2
+
+
+def test_an_unexpected_error_is_one_line_too(vibeasr, monkeypatch):
+    def fail():
+        raise RuntimeError("out of\nluck")
+
+    monkeypatch.setattr(download, "fetch_weights", fail)
+
+    assert vibeasr("download").error == "vibeasr: RuntimeError: out of luck"
+
+
+def test_download_fetches_the_voice_encoder_and_each_model(vibeasr, monkeypatch):
+    monkeypatch.setattr(download, "fetch_weights", lambda: "cache/voices")
+    monkeypatch.setattr(download, "locate", lambda model: f"cache/{model}")
+    monkeypatch.setattr(download, "choose_model", lambda device: "best")
+
+    assert vibeasr("download").out.split() == ["cache/voices", "cache/best"]
+    both = vibeasr("download", "--model", "a", "--model", "b")
+    assert both.out.split() == ["cache/voices", "cache/a", "cache/b"]
