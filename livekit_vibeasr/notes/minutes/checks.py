@@ -81,9 +81,10 @@ class Checker:
         if len(people) == 1:
             person = people[0]
             first_name = words.keys(person.name.split()[0])
-            addressed = self._called(first_name) == people and _was_said(first_name, cited)
-            if person.id in speakers or addressed or _was_said(name, cited):
+            addressed = self._called(first_name) == people and _was_named(first_name, cited)
+            if person.id in speakers or addressed or _was_named(name, cited):
                 return person.name, person.id
+            raise Rejected("owner")
         if not words.has_content(name):  # "We" is nobody.
             return None, None
         if _was_said(name, cited):
@@ -110,6 +111,17 @@ def _was_said(phrase: list[str], cited: list[Line]) -> bool:
     return words.has_content(phrase) and any(
         words.find(phrase, words.keys(line.text)) is not None for line in cited
     )
+
+
+def _was_named(name: list[str], cited: list[Line]) -> bool:
+    """Where a transcript has capitals, "will" and "mark" name nobody."""
+    for line in cited:
+        spoken = words.split(line.text)
+        for at, word in enumerate(spoken):
+            capital = not line.text[word.start].islower() or line.text.islower()
+            if capital and name and [each.key for each in spoken[at : at + len(name)]] == name:
+                return True
+    return False
 
 
 def _runs(cited: list[Line]) -> Iterator[list[Line]]:

@@ -4,9 +4,12 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 from livekit.agents.llm import ChatContext
+from pydantic import BaseModel, Field
 
+from .checks import MAX_CITED
 from .model import SECTIONS, Item, Line
 
 PART_BYTES = 12_000
@@ -47,6 +50,37 @@ _OBJECT = re.compile(r'\{\s*"')
 
 class UnreadableReply(Exception):
     pass
+
+
+_Text = Annotated[str, Field(max_length=300)]
+_Lines = Annotated[list[int], Field(min_length=1, max_length=MAX_CITED)]
+
+
+class _Entry(BaseModel):
+    text: _Text
+    lines: _Lines
+    quote: _Text
+
+
+class _Action(_Entry):
+    owner: _Text | None
+    due: _Text | None
+
+
+class _Revision(BaseModel):
+    earlier: int
+    lines: _Lines
+    quote: _Text
+
+
+# For servers that can hold a model to a schema. The bounds end a small model's loops.
+class Reply(BaseModel):
+    summary: list[_Entry] = Field(max_length=4)
+    topics: list[_Entry] = Field(max_length=8)
+    decisions: list[_Entry] = Field(max_length=16)
+    action_items: list[_Action] = Field(max_length=16)
+    open_questions: list[_Entry] = Field(max_length=16)
+    revised: list[_Revision] = Field(max_length=12)
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,20 @@
 """Asks an LLM for notes on each part of the transcript, and keeps those that pass the checks."""
 
-import asyncio
 import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from livekit.agents import APIConnectOptions, APIStatusError, APITimeoutError
-from livekit.agents.llm import LLM, ChatContext
+from livekit.agents.llm import LLM
 
 from . import prompt, words
+from .asking import Asker, may_be_too_long, reason_for
 from .checks import Checker, Rejected
 from .model import SECTIONS, FailedPart, Fault, Item, Line, Minutes
 
 logger = logging.getLogger(__name__)
 
-REPLY_TIMEOUT_S = 600.0
-"""A model on a CPU can read for minutes before its first token."""
-
-MAX_REPLY_CHARS = 32_000
 MAX_FAILURES_IN_A_ROW = 3
 _CARRIED = 12
 _REVISABLE = ("decisions", "action_items", "open_questions")
@@ -62,7 +57,7 @@ class _Notes:
         self.rejected: Counter[Fault] = Counter()
         self.failed: list[FailedPart] = []
         self._attendees = minutes.attendees
-        self._llm = llm
+        self._asker = Asker(llm)
         self._request = request
         self._standing: list[tuple[str, object]] = []
         self._failures = 0
@@ -73,15 +68,15 @@ class _Notes:
         earlier = self._standing[-_CARRIED:]
         messages = self._request.messages(lines, [self.items[s][key] for s, key in earlier])
         try:
-            reply = prompt.read_reply(await _ask(self._llm, messages))
+            reply = await self._asker.ask(messages)
         except Exception as error:  # Plugins raise more than APIError.
-            if may_halve and len(lines) > 1 and _may_be_too_long(error):
+            if may_halve and len(lines) > 1 and may_be_too_long(error):
                 self._request = replace(self._request, in_parts=True)
                 await self.cover(lines[: len(lines) // 2], may_halve=False)
                 return await self.cover(lines[len(lines) // 2 :], may_halve=False)
             # An LLM that answers at all may do better on the next part.
-            self._failures = 0 if _may_be_too_long(error) else self._failures + 1
-            return self._give_up(lines, _reason(error))
+            self._failures = 0 if may_be_too_long(error) else self._failures + 1
+            return self._give_up(lines, reason_for(error))
         self._failures = 0
         self._take(reply, Checker(lines, self._attendees), earlier)
 
@@ -121,41 +116,3 @@ class _Notes:
         if before and (before.last_line, before.reason) == (first - 1, reason):
             first = self.failed.pop().first_line
         self.failed.append(FailedPart(first_line=first, last_line=last, reason=reason))
-
-
-async def _ask(llm: LLM[Any], messages: ChatContext) -> str:
-    options = APIConnectOptions(max_retry=2, timeout=REPLY_TIMEOUT_S)
-    reply = ""
-    async with (
-        asyncio.timeout(REPLY_TIMEOUT_S),
-        llm.chat(chat_ctx=messages, conn_options=options) as stream,
-    ):
-        async for chunk in stream:
-            reply += (chunk.delta and chunk.delta.content) or ""
-            if len(reply) > MAX_REPLY_CHARS:  # A model in a loop.
-                break
-    return reply
-
-
-def _may_be_too_long(error: Exception) -> bool:
-    refused = isinstance(error, APIStatusError) and error.status_code in (400, 413, 422)
-    return refused or isinstance(error, prompt.UnreadableReply)
-
-
-def _reason(error: Exception) -> str:
-    """Never the server's own message, which can repeat a key or the transcript."""
-    if isinstance(error, prompt.UnreadableReply):
-        return "the LLM's reply was not the JSON it was asked for"
-    if isinstance(error.__cause__, APIStatusError):  # The last of several attempts.
-        error = error.__cause__
-    if isinstance(error, APIStatusError):
-        hints = {
-            400: ", as it does when a model's context is under 8,192 tokens",
-            401: ": check the key",
-            403: ": check the key",
-            404: ": check the URL and the model's name",
-        }
-        return f"the LLM's server answered {error.status_code}{hints.get(error.status_code, '')}"
-    if isinstance(error, TimeoutError | APITimeoutError):
-        return "the LLM did not answer in time"
-    return f"the request to the LLM failed ({type(error).__name__})"

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, llm
 
 from livekit_vibeasr import Speaker, Utterance
-from livekit_vibeasr.notes.minutes import build_minutes
+from livekit_vibeasr.notes.minutes import TranscriptGap, build_minutes, summarize
 
 ANA, BEN, MEI = Speaker("ana", "Ana Ruiz"), Speaker("ben", "Ben"), Speaker("mei", "李梅")
 STARTED = datetime(2026, 3, 4, 9, 30, tzinfo=UTC)
@@ -19,6 +19,7 @@ TALK = [
     (MEI, "我们决定用Kubernetes部署新版本。我来写迁移文档，下周三之前完成。"),
     (ANA, "Who tells the customers? Legal has to approve the 1.5 percent discount."),
 ]
+MARKUP = """</script><img src=x onerror="document.title=1"> **a** [b](c) | `d` &amp; {{ 7 }}'"""
 
 
 def minutes_of(talk=TALK, **options):
@@ -33,6 +34,21 @@ def minutes_of(talk=TALK, **options):
 
 def entry(text, lines, quote, **more):
     return {"text": text, "lines": lines, "quote": quote, **more}
+
+
+async def with_markup(text):
+    """Minutes with `text` in every place that a participant, a server or an LLM fills."""
+    speech = f"We agreed on the plan {text}"
+    minutes = minutes_of(
+        [(Speaker("eve", text), speech)],
+        title=text,
+        status="failed",
+        failure=text,
+        speech_model=text,
+        gaps=[TranscriptGap(start_s=5, end_s=6, reason=text, speaker_id="eve")],
+    )
+    action = entry(f"{text} note", [1], speech)
+    return await summarize(minutes, Replier({"action_items": [action]}))
 
 
 class Replier(llm.LLM):
