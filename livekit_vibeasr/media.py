@@ -120,4 +120,4 @@ def _silence(num_samples: int) -> Iterator[Pcm]:
 
 
 def _to_pcm(frame: av.AudioFrame) -> Pcm:
-    return frame.to_ndarray()[0].astype(np.int16)
+    return np.array(frame.to_ndarray()[0], np.int16)

@@ -4,6 +4,7 @@ It writes one line on standard output: its URL, or why it cannot start. It ends 
 has something to read or closes, which the operating system sees to if the parent is killed.
 """
 
+import logging
 import os
 import signal
 import sys
@@ -14,6 +15,8 @@ from . import app, terminal
 
 def main() -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
+    # The parent reports a refusal itself.
+    logging.getLogger("livekit_vibeasr.server").setLevel(logging.WARNING)
     with open(os.dup(1), "w", encoding="utf-8", errors="replace", buffering=1) as parent:
         os.dup2(2, 1)  # What a library prints is not a reply.
 

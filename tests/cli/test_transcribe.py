@@ -25,8 +25,9 @@ TRANSCRIPT = "[00:00] ana: good morning\n[00:01] ben: hello there\n[00:02] ana: 
 
 
 @pytest.fixture(autouse=True)
-def engine(self_hosted, monkeypatch, tmp_path):
+def engine(self_hosted, monkeypatch, tmp_path, caplog):
     """A tone server at VIBEASR_URL, and two tracks in the working folder."""
+    caplog.set_level("CRITICAL", "livekit_vibeasr.server")
     monkeypatch.chdir(tmp_path)
     write_audio(Path("ana.wav"), script(0.1, "good morning", 1.5, "bye"))
     write_audio(Path("ben.flac"), script(1.4, "hello there", 0.2), "flac")
@@ -162,14 +163,14 @@ def test_a_mistake_is_one_line(vibeasr, args, cause):
     outcome = vibeasr("transcribe", "ana.wav", "ben.flac", *args)
 
     assert cause in outcome.error
-    assert (outcome.out, outcome.err.count("\n")) == ("", 1)
+    assert (outcome.out, outcome.err) == ("", outcome.error + "\n")
 
 
 def test_an_absent_server_is_one_line(vibeasr):
     outcome = vibeasr("transcribe", "ana.wav", "--url", f"ws://127.0.0.1:{free_port()}")
 
     assert outcome.error.startswith("vibeasr: cannot reach the model server")
-    assert (outcome.out, outcome.err.count("\n")) == ("", 1)
+    assert (outcome.out, outcome.err) == ("", outcome.error + "\n")
 
 
 def test_a_gap_fails_the_run_and_the_rest_is_printed(vibeasr, engine, monkeypatch):
