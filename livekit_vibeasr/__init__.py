@@ -8,6 +8,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .conversation.floor.policies import Addressed as Addressed
+    from .conversation.floor.policies import Host as Host
+    from .conversation.floor.policies import OpenFloor as OpenFloor
+    from .conversation.floor.policy import Decision as Decision
+    from .conversation.floor.policy import FloorPolicy as FloorPolicy
+    from .conversation.floor.policy import Ruling as Ruling
+    from .conversation.floor.policy import Scene as Scene
+    from .conversation.floor.policy import Turn as Turn
     from .core.utterance import Speaker as Speaker
     from .core.utterance import TimedWord as TimedWord
     from .core.utterance import Utterance as Utterance
@@ -24,6 +32,8 @@ if TYPE_CHECKING:
     from .stt import turn_handling as turn_handling
 
 _HOMES = {
+    "conversation.floor.policies": ["Addressed", "Host", "OpenFloor"],
+    "conversation.floor.policy": ["Decision", "FloorPolicy", "Ruling", "Scene", "Turn"],
     "core.utterance": ["Speaker", "TimedWord", "Utterance"],
     "private": ["private_server"],
     "room.events": ["Gap", "Presence", "SpeechEdge", "TrackAudio", "TrackError"],

@@ -1,0 +1,1 @@
+"""Speaker-aware turn-taking: pure floor policies, and their binding to an AgentSession."""

@@ -1,0 +1,1 @@
+"""Who has the floor. Nothing here does I/O or reads a clock."""

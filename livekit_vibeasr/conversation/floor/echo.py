@@ -1,0 +1,59 @@
+"""Recognises the agent's own words, come back through someone's loudspeaker."""
+
+import difflib
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..language import english as en
+from ..language.words import split
+from .policy import Turn
+
+DELAY_S = 1.0
+"""The longest way from the agent to a loudspeaker and back."""
+
+_MATCHED = 0.65
+_OWN_WORDS = 4
+"""This many words in a row that the agent did not say are someone talking over the echo."""
+
+
+@dataclass
+class _Speech:
+    start_s: float
+    text: str
+    end_s: float = float("inf")
+
+
+class EchoGuard:
+    def __init__(self, names: Iterable[str]) -> None:
+        self._calls = en.STOPS | {word.text for name in names for word in split(name)}
+        self._spoken: deque[_Speech] = deque(maxlen=8)
+
+    def speaking(self, text: str, at_s: float) -> None:
+        """Note that the agent is audible, and its reply's text so far."""
+        if self._spoken and self._spoken[-1].end_s > at_s:
+            self._spoken[-1].text = text
+        else:
+            self._spoken.append(_Speech(at_s, text))
+
+    def silent(self, at_s: float) -> None:
+        if self._spoken:
+            self._spoken[-1].end_s = min(self._spoken[-1].end_s, at_s)
+
+    def is_echo(self, turn: Turn) -> bool:
+        heard = [word.text for word in split(turn.text)]
+        if turn.typed or (len(heard) == 1 and heard[0] in self._calls):
+            return False
+        # A short turn after the agent has stopped is an answer: "Tea or coffee?" "Coffee."
+        late_s = DELAY_S if len(heard) >= _OWN_WORDS else 0.0
+        during = [s for s in self._spoken if s.start_s < turn.end_s and turn.start_s < s.end_s + late_s]
+        if not during or turn.end_s > during[-1].end_s + DELAY_S:
+            return False
+        said = [word.text for speech in during for word in split(speech.text)]
+        matched = 0
+        for tag, start, end, *_ in difflib.SequenceMatcher(None, heard, said, False).get_opcodes():
+            if tag == "equal":
+                matched += end - start
+            elif end - start >= _OWN_WORDS or self._calls.intersection(heard[start:end]):
+                return False
+        return matched >= _MATCHED * len(heard)

@@ -1,0 +1,1 @@
+"""What the words of a turn show: who is called, and whether the sentence is over."""

@@ -1,0 +1,70 @@
+"""Splits recognised text into words, whatever its case and punctuation."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff"
+_LETTERS = rf"[^\W_{_IDEOGRAPHS}]+"
+_WORD = re.compile(rf"([{_IDEOGRAPHS}]|{_LETTERS}(?:'{_LETTERS})*)([\W_]*)")
+_MARKS = (
+    ("?", re.compile(r"[?؟]")),
+    (",", re.compile(r"\.\.|[,;:—–、،]|\s-|-\s|-$")),
+    (".", re.compile(r"[.!。]")),
+)
+_WITH_APOSTROPHE = {
+    word.replace("'", ""): word
+    for word in """what's who's how's where's when's that's there's it's he's she's let's i'm i've
+    you're they're don't doesn't didn't isn't wasn't aren't can't couldn't won't wouldn't shouldn't
+    hasn't haven't y'all""".split()
+}
+_IRREGULAR_HEADS = {"can't": "can", "cannot": "can", "won't": "will", "y'all": "y'all"}
+
+
+@dataclass(frozen=True)
+class Word:
+    """One word, or one ideograph.
+
+    Attributes:
+        text: In lower case, without accents.
+        head: Without its contraction: "what" for "what's", "do" for "don't".
+        mark: The punctuation after it: "?", "." for a full stop, "," for a lesser one, or "".
+    """
+
+    text: str
+    head: str
+    mark: str
+    capitalised: bool
+
+    @property
+    def ends_sentence(self) -> bool:
+        return self.mark in ("?", ".")
+
+
+Words = Sequence[Word]
+
+
+def split(text: str) -> list[Word]:
+    letters = unicodedata.normalize("NFKD", text.replace("’", "'"))
+    plain = "".join(c for c in letters if not unicodedata.combining(c))
+    return [_word(*match.groups()) for match in _WORD.finditer(plain)]
+
+
+def joined(words: Words) -> str:
+    return " ".join(word.text for word in words)
+
+
+def first_sentence(words: Words) -> Words:
+    return words[: next((n + 1 for n, word in enumerate(words) if word.ends_sentence), len(words))]
+
+
+def last_sentence(words: Words) -> Words:
+    return words[max((n + 1 for n, w in enumerate(words[:-1]) if w.ends_sentence), default=0) :]
+
+
+def _word(spelling: str, gap: str) -> Word:
+    text = _WITH_APOSTROPHE.get(spelling.casefold(), spelling.casefold())
+    head = _IRREGULAR_HEADS.get(text) or text.removesuffix("n't").split("'")[0]
+    mark = next((mark for mark, pattern in _MARKS if pattern.search(gap)), "")
+    return Word(text, head, mark, spelling[0].isupper())
