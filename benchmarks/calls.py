@@ -13,7 +13,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchmarks.scoring import Row, cpwer, read_reference
+from benchmarks.conversations import read_reference
+from benchmarks.scoring import Row, cpwer
 from livekit_vibeasr import private_server
 
 
