@@ -57,9 +57,20 @@ def close_turns(folder: Path, gap_s: float = 0.25) -> list[Conversation]:
 def monologues(folder: Path) -> list[Conversation]:
     """Return all of each speaker's files, from a folder of one utterance per file."""
     return [
-        end_to_end(name, [(row, read_audio(folder / f"{row['session_id']}.flac")) for row in rows])
+        end_to_end(name, with_audio(folder, rows))
         for name, rows in _grouped(folder, "speaker").items()
     ]
+
+
+def round_table(folder: Path) -> Conversation:
+    """Return all of a folder's single utterances as one recording, in a seeded order."""
+    rows = read_reference(folder)
+    shuffled = [rows[index] for index in np.random.default_rng(0).permutation(len(rows))]
+    return end_to_end("table", with_audio(folder, shuffled))
+
+
+def with_audio(folder: Path, rows: list[Row]) -> list[tuple[Row, Waveform]]:
+    return [(row, read_audio(folder / f"{row['session_id']}.flac")) for row in rows]
 
 
 def end_to_end(name: str, turns: list[tuple[Row, Waveform]], gap_s: float = 0.25) -> Conversation:

@@ -14,9 +14,9 @@ import typer
 from benchmarks import conversations, scoring
 from benchmarks.conversations import Conversation
 from livekit_vibeasr import STT, Utterance
-from livekit_vibeasr.core.audio import to_pcm, to_samples
+from livekit_vibeasr.core.audio import to_pcm
 from livekit_vibeasr.engines.base import Engine
-from livekit_vibeasr.stt.enrolment import MAX_RECORDING_S, hear_voice, save_voice
+from livekit_vibeasr.stt.enrolment import hear_voice, save_voice
 from livekit_vibeasr.stt.options import Endpoint
 from tests.support.labelled import FAULTS, LabelledEngine, right_speaker
 from tests.support.parakeet import parakeet
@@ -49,6 +49,10 @@ async def score(title: str, recordings: list[Conversation]) -> None:
 async def calls(speech: Path) -> None:
     await score("bank-calls, mixed", conversations.recorded(speech / "bank-calls"))
     await score("bank-calls, 0.25 s apart", conversations.close_turns(speech / "bank-calls"))
+
+
+async def table(speech: Path) -> None:
+    await score("read-english, shuffled", [conversations.round_table(speech / "read-english")])
 
 
 async def meetings(speech: Path) -> None:
@@ -93,7 +97,7 @@ async def names(speech: Path) -> None:
     with tempfile.TemporaryDirectory() as voices:
         async with serve(parakeet(), load_voice_printer=voice_printer) as server:
             for name, track in sources.items():
-                pcm = to_pcm(track.audio)[: to_samples(MAX_RECORDING_S)]
+                pcm = to_pcm(track.audio)
                 save_voice(voices, await hear_voice(name, pcm, Endpoint.resolve(server.url)))
         for call in conversations.recorded(folder):
             for said in await listen(parakeet(), call, voices):
@@ -116,11 +120,11 @@ def _speaker_of(said: Utterance, call: Conversation) -> str:
     return overlap_s.most_common(1)[0][0]
 
 
-PARTS = {part.__name__: part for part in (calls, meetings, alone, labels, names)}
+PARTS = {part.__name__: part for part in (calls, table, meetings, alone, labels, names)}
 
 
 def main(speech: Path, parts: Annotated[list[str] | None, typer.Argument()] = None) -> None:
-    """The parts are calls, meetings, alone, labels and names. All run by default."""
+    """The parts are calls, table, meetings, alone, labels and names. All run by default."""
     for part in [PARTS[name] for name in parts or PARTS]:
         asyncio.run(part(speech))
 

@@ -1,11 +1,14 @@
 """Real voices and the real voice encoder, from the listener to the server and back."""
 
 import itertools
+import json
+import re
 
 import pytest
 
 from benchmarks import conversations
 from benchmarks.compose import read_audio
+from examples import shared_microphone
 from livekit_vibeasr import STT
 from livekit_vibeasr.core.audio import to_pcm, to_samples
 from livekit_vibeasr.stt.enrolment import hear_voice, save_voice
@@ -73,9 +76,7 @@ async def test_an_enrolled_voice_is_named_in_a_second_recording(data, tmp_path):
     ana = [row for row in rows if row["speaker"] == rows[0]["speaker"]]
     stranger = next(row for row in rows if row not in ana)
     sample, meeting = (
-        conversations.end_to_end(
-            "", [(row, read_audio(folder / f"{row['session_id']}.flac")) for row in chosen]
-        )
+        conversations.end_to_end("", conversations.with_audio(folder, chosen))
         for chosen in ([ana[0]], [stranger, ana[1]])
     )
     engine = LabelledEngine(sample.audio, sample.reference, "none")
@@ -91,3 +92,21 @@ async def test_an_enrolled_voice_is_named_in_a_second_recording(data, tmp_path):
     named = " ".join(said.text for said in heard if said.speaker.name == "Ana")
     assert named in ana[1]["words"] and len(named) > 0.8 * len(ana[1]["words"])
     assert len(list(tmp_path.iterdir())) == 1
+
+
+async def test_the_example_prints_each_voice(golden, monkeypatch, capsys):
+    path = golden / "clips/meeting.wav"
+    reference = [
+        turn | {"start_time": turn["start"], "end_time": turn["end"], "words": turn["text"]}
+        for turn in json.loads((golden / "clips/turns.json").read_bytes())[path.name]
+    ]
+    engine = LabelledEngine(read_audio(path), reference, "collapse")
+    async with serve(engine, load_voice_printer=voice_printer) as server:
+        monkeypatch.setenv("VIBEASR_URL", server.url)
+        await shared_microphone.transcribe(path, None)
+
+    assert re.findall(r"Table \((S\d)\): (\w+)", capsys.readouterr().out) == [
+        ("S0", "Good"),
+        ("S1", "Yes"),
+        ("S0", "Great"),
+    ]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import typer
 
-from . import decode, demo, download, serve, terminal, transcribe
+from . import decode, demo, download, serve, terminal, transcribe, voices
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 app.command()(demo.demo)
@@ -18,6 +18,7 @@ app.command()(transcribe.transcribe)
 app.command()(serve.serve)
 app.command()(download.download)
 app.command()(decode.decode)
+app.add_typer(voices.app, name="voices")
 
 
 @app.callback(invoke_without_command=True)

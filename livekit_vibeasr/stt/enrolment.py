@@ -9,13 +9,11 @@ from pathlib import Path
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS
 from pydantic import TypeAdapter, ValidationError
 
-from ..core.audio import Pcm, to_samples
-from ..core.voices import Voiceprint, VoiceTracker, check_name
+from ..core.audio import Pcm, to_seconds
+from ..core.voices import Voiceprint, VoiceTracker
 from .options import Endpoint, Options
 from .transcriber import Transcriber
 from .vad import default_vad
-
-MAX_RECORDING_S = 60
 
 _SUFFIX = ".voice.json"
 _voiceprints = TypeAdapter(Voiceprint)
@@ -28,10 +26,11 @@ async def hear_voice(name: str, pcm: Pcm, endpoint: Endpoint) -> Voiceprint:
         ValueError: The name or the recording is unusable.
         APIError: The server refused, or was not reached.
     """
-    check_recording(name, pcm)
     tracker = VoiceTracker()
     options = Options(endpoint, default_vad(), shared_mic=True, interims=False)
-    transcriber = Transcriber(options, tracker, lambda event: None, backlog_s=MAX_RECORDING_S + 1)
+    transcriber = Transcriber(
+        options, tracker, lambda event: None, backlog_s=to_seconds(len(pcm) + 1)
+    )
     transcriber.push(pcm)
     transcriber.end_input()
     try:
@@ -39,13 +38,6 @@ async def hear_voice(name: str, pcm: Pcm, endpoint: Endpoint) -> Voiceprint:
     finally:
         await transcriber.aclose()
     return tracker.voiceprint(name)
-
-
-def check_recording(name: str, pcm: Pcm) -> None:
-    """Refuse what can be refused without a server."""
-    check_name(name)
-    if len(pcm) > to_samples(MAX_RECORDING_S):
-        raise ValueError(f"the recording is over {MAX_RECORDING_S} s long: cut it to 10 to 30 s")
 
 
 def load_voices(directory: str | os.PathLike[str]) -> tuple[Voiceprint, ...]:

@@ -102,6 +102,17 @@ def test_two_people_who_passed_as_one_are_divided_once_they_have_said_enough():
     assert ids.startswith("0000") and ids.endswith("010101")
 
 
+@pytest.mark.parametrize(("turns_before", "expected"), [(10, "1"), (200, "0")])
+def test_late_in_a_meeting_a_slightly_odd_turn_is_no_newcomer(turns_before, expected):
+    mic = Microphone(alike=0.79)
+    for _ in range(turns_before // 10):
+        mic.ids(*(mic.say("a") for _ in range(10)))
+
+    assert mic.ids(mic.say("b", gap_s=2)) == expected
+    mic.alike = 0.5
+    assert mic.ids(mic.say("c")) == str(int(expected) + 1)
+
+
 def test_an_id_given_by_mistake_is_retired_and_never_reused():
     mic = Microphone()
     mic.ids(mic.say("a", 0))

@@ -5,6 +5,7 @@ for every segment from embeddings, labels and pauses. If the speech under one vo
 two groups, that voice is divided and the choice is made again.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import compress, pairwise
 
@@ -20,6 +21,11 @@ Samples = tuple[Evidence, ...]
 _NEWCOMER_S = 0.8
 _NEWCOMER_ODDS = -3.0
 """Every known voice must fit worse than this for a newcomer."""
+_OPENING_SEGMENTS = 24
+_LATE_ODDS = -8.0
+"""Each segment is another chance to mistake a known voice, so the bar then moves towards this."""
+_REGULAR_SAMPLES = 8
+"""It moves only for voices heard this often. Someone who spoke once must not absorb newcomers."""
 _ANNOUNCED_ODDS = 1.0
 """The same, when a new label says that there is one."""
 _MIN_SAMPLES_TO_DIVIDE = 6
@@ -41,6 +47,7 @@ class Matching:
         known: Mapping[int, Samples],
         labels: Labels,
         previous: Segment | None,
+        num_heard: int,
     ) -> None:
         self._segments = segments
         self._heard = [Evidence.from_segment(segment) for segment in segments]
@@ -48,6 +55,8 @@ class Matching:
         self._voices = {key: pool(samples) for key, samples in known.items()}
         self._labels = labels.copy()
         self._previous = previous
+        lateness = math.log(max(1, num_heard / _OPENING_SEGMENTS))
+        self._late_odds = max(_LATE_ODDS, _NEWCOMER_ODDS - 3 * lateness)
         self.earlier: dict[int, Samples] = {}
         for turn in sorted(find_turns(segments), key=lambda turn: -turn.evidence.precision):
             self._propose(turn)
@@ -57,18 +66,20 @@ class Matching:
 
     def lesson(self, index: int) -> Evidence:
         """Return what to learn from a segment. A stranger's few words must not change a voice."""
-        heard = self._heard[index]
-        return heard if heard.odds(self._voices[self.keys[index]]) > _NEWCOMER_ODDS else Evidence()
+        heard, key = self._heard[index], self.keys[index]
+        return heard if heard.odds(self._voices[key]) > self._bar(key) else Evidence()
 
     def _propose(self, turn: Turn) -> None:
         last, voices, labels = turn.segments[-1], self._voices, self._labels
         odds = {key: self._fit(last, turn.evidence, key) for key in voices}
         best = max(odds, key=odds.__getitem__, default=None)
         if labels.is_new(last) and labels.seen_in(last.context) >= len(voices):
-            needed = _ANNOUNCED_ODDS
+            is_new = all(value <= _ANNOUNCED_ODDS for value in odds.values())
+        elif turn.duration_s >= _NEWCOMER_S:
+            is_new = all(value <= self._bar(key) for key, value in odds.items())
         else:
-            needed = _NEWCOMER_ODDS if turn.duration_s >= _NEWCOMER_S else _RULED_OUT
-        if best is None or odds[best] <= needed:
+            is_new = all(value == _RULED_OUT for value in odds.values())
+        if best is None or is_new:
             best = self._new_key()
         if best < 0:
             voices[best] = voices.get(best, Evidence()) + turn.evidence
@@ -105,7 +116,7 @@ class Matching:
         before = self._voices
         voices = before | {key: pool(compress(samples, stays))}
         newcomer, new_key = pool(compress(samples, leaves)), self._new_key()
-        if any(voice and newcomer.odds(voice) > _NEWCOMER_ODDS for voice in voices.values()):
+        if any(voice and newcomer.odds(voice) > self._bar(its) for its, voice in voices.items()):
             return
         self._voices = voices | {new_key: newcomer}
         if new_key not in (keys := self._choose()):
@@ -114,6 +125,10 @@ class Matching:
         self.keys = keys
         self.earlier[key] = tuple(compress(earlier, stays))
         self.earlier[new_key] = tuple(compress(earlier, leaves))
+
+    def _bar(self, key: int) -> float:
+        is_regular = len(self._known.get(key, ())) >= _REGULAR_SAMPLES
+        return self._late_odds if is_regular else _NEWCOMER_ODDS
 
     def _new_key(self) -> int:
         return -1 - len(self._voices)

@@ -39,6 +39,7 @@ class VoiceTracker:
         self._labels = Labels()
         self._previous: Segment | None = None
         self._next_number = 0
+        self._num_heard = 0
 
     def connected(self, voice_encoder: str | None) -> None:
         """Note a new connection: its labels have nothing to do with earlier ones."""
@@ -93,7 +94,7 @@ class VoiceTracker:
         return numbers
 
     def _by_sound(self, segments: Sequence[Segment]) -> list[int]:
-        matching = Matching(segments, self._voices, self._labels, self._previous)
+        matching = Matching(segments, self._voices, self._labels, self._previous, self._num_heard)
         keys = dict.fromkeys([*matching.keys, *filter(self._voices.__contains__, matching.earlier)])
         numbers = {key: key if key >= 0 else self._new_number() for key in keys}
         for key in numbers.keys() & matching.earlier.keys():
@@ -111,6 +112,7 @@ class VoiceTracker:
         self._voices[number] = (*samples, heard)[-_MAX_SAMPLES:] if heard else samples
         self._labels.note(segment, number)
         self._previous = segment
+        self._num_heard += bool(heard)
 
     def _pooled(self) -> dict[int, Evidence]:
         return {number: pool(samples) for number, samples in self._voices.items()}
