@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from .core.utterance import Speaker as Speaker
     from .core.utterance import TimedWord as TimedWord
     from .core.utterance import Utterance as Utterance
+    from .notes.hook import write_minutes as write_minutes
+    from .notes.taker import NoteTaker as NoteTaker
     from .private import private_server as private_server
     from .room.events import Gap as Gap
     from .room.events import Presence as Presence
@@ -36,6 +38,8 @@ _HOMES = {
     "conversation.floor.policy": ["Decision", "FloorPolicy", "Ruling", "Scene", "Turn"],
     "core.utterance": ["Speaker", "TimedWord", "Utterance"],
     "private": ["private_server"],
+    "notes.hook": ["write_minutes"],
+    "notes.taker": ["NoteTaker"],
     "room.events": ["Gap", "Presence", "SpeechEdge", "TrackAudio", "TrackError"],
     "room.listener": ["RoomListener"],
     "stt": ["STT", "SpeechStream", "WebRTCVAD", "turn_handling"],

@@ -1,0 +1,176 @@
+"""Takes a recorded meeting to its minutes, from wherever an earlier attempt stopped."""
+
+import asyncio
+import contextlib
+import logging
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from livekit.agents import APIError
+from livekit.agents.llm import LLM
+from livekit.agents.utils import aio
+
+from ..stt.options import Endpoint
+from ..stt.plugin import STT
+from .compose import compose, live_transcript
+from .delivery import Webhook
+from .folder.audio import Recording
+from .folder.journal import Journal
+from .folder.meeting import MIX, Meeting, load, save
+from .folder.records import Transcript
+from .minutes import Minutes, load_minutes, rename_speakers, save_minutes, summarize
+from .minutes.model import SECTIONS
+from .mix import write_mix
+from .offline.run import OfflinePass, PassFailed
+from .retention import expire_audio
+from .threads import in_thread
+
+logger = logging.getLogger(__name__)
+
+LIVE_NOTES_AFTER_S = 20.0
+"""A pass that is done by then spares the LLM a first reading of the live transcript."""
+
+_NOTES = {*SECTIONS, "llm", "rejected", "failed_parts"}
+
+
+@dataclass(frozen=True)
+class Finisher:
+    """Everything that finishing needs and that a folder must not hold: addresses and keys."""
+
+    stt: STT
+    offline: Endpoint | None = None
+    llm: LLM[Any] | None = None
+
+    async def finish(self, meeting: Meeting) -> Minutes:
+        """Return final minutes, or failed ones that hold all that is known so far."""
+        journal = await in_thread(meeting.read_journal)
+        earlier = await in_thread(_saved_minutes, meeting)
+        transcript = await in_thread(load, meeting.final_path, Transcript)
+        if transcript is None and earlier is None:
+            await in_thread(_save_live_minutes, meeting, journal)
+        recording = await in_thread(Recording, meeting, journal)
+        failure = None
+        if transcript is None:
+            transcript, failure = await self._run_pass(meeting, journal, recording)
+            earlier = await in_thread(_saved_minutes, meeting)
+        else:
+            await _mix(meeting, recording)
+        minutes = await in_thread(
+            compose,
+            meeting,
+            journal,
+            transcript,
+            "failed" if failure else "final",
+            failure=failure,
+            audio_end_s=recording.end_s,
+        )
+        minutes = await self._add_notes(meeting, minutes, earlier)
+        await in_thread(_conclude, meeting, minutes)
+        return minutes
+
+    async def _run_pass(
+        self, meeting: Meeting, journal: Journal, recording: Recording
+    ) -> tuple[Transcript, str | None]:
+        offline_pass = OfflinePass(meeting, journal, recording, self.stt, self.offline)
+        mixing = asyncio.create_task(_mix(meeting, recording))
+        noting = asyncio.create_task(self._add_live_notes(meeting))
+        try:
+            failure = await _failure_of(offline_pass)
+            reason = "the offline pass is unfinished" if failure else "its audio was not saved"
+            transcript = await in_thread(offline_pass.draft.transcript, reason)
+            if failure is None:
+                await in_thread(save, meeting.final_path, transcript)
+            await mixing
+        finally:
+            await aio.cancel_and_wait(mixing, noting)
+        return transcript, failure
+
+    async def _add_live_notes(self, meeting: Meeting) -> None:
+        await asyncio.sleep(LIVE_NOTES_AFTER_S)
+        minutes = await in_thread(_saved_minutes, meeting)
+        if self.llm and minutes and not minutes.llm:
+            minutes = await self._add_notes(meeting, minutes, None)
+            with contextlib.suppress(OSError):  # The final minutes will say what is wrong.
+                await in_thread(save_minutes, minutes, meeting.path)
+
+    async def _add_notes(self, meeting: Meeting, minutes: Minutes, old: Minutes | None) -> Minutes:
+        header = meeting.header
+        if self.llm:
+            return await summarize(
+                minutes,
+                self.llm,
+                language=header.minutes_language,
+                style=header.minutes_style,
+                agenda=header.agenda or None,
+            )
+        if old and old.llm:
+            if [line.text for line in old.lines] == [line.text for line in minutes.lines]:
+                return minutes.model_copy(update={name: getattr(old, name) for name in _NOTES})
+            logger.warning(
+                "The earlier summary cites lines that have changed, and is left out: "
+                "write it again with `vibeasr minutes %s --llm-url URL --llm-model NAME`",
+                meeting.path,
+            )
+        return minutes
+
+
+def rename(meeting: Meeting, names: Mapping[str, str]) -> None:
+    """Rename speakers in the present minutes, and in any that replace them."""
+    before = _saved_minutes(meeting) or _save_live_minutes(meeting, meeting.read_journal())
+    after = rename_speakers(before, names)
+    changed = {each.id: each.name for each in after.attendees if each not in before.attendees}
+    meeting.update_state(names=meeting.read_state().names | changed)
+    save_minutes(after, meeting.path)
+
+
+async def deliver(meeting: Meeting, minutes: Minutes, webhook: Webhook) -> None:
+    """Failed minutes are delivered too, and the final ones are still owed after them."""
+    await in_thread(meeting.update_state, undelivered=True)
+    await webhook.post(minutes, meeting.path.name)
+    await in_thread(meeting.update_state, undelivered=minutes.status != "final")
+
+
+async def _failure_of(offline_pass: OfflinePass) -> str | None:
+    try:
+        await offline_pass.run()
+    except APIError as error:
+        return error.message
+    except (PassFailed, OSError) as error:
+        return str(error)
+    except Exception as error:
+        logger.exception("The offline pass failed")
+        return f"the offline pass raised {type(error).__name__}"
+    return None
+
+
+async def _mix(meeting: Meeting, recording: Recording) -> None:
+    is_kept = meeting.header.keep_audio_days != 0
+    if recording.tracks and is_kept and not (meeting.path / MIX).exists():
+        try:
+            await write_mix(meeting, recording)
+        except OSError as error:
+            logger.warning("The minutes in %s will play no audio: %s", meeting.path, error.strerror)
+
+
+def _saved_minutes(meeting: Meeting) -> Minutes | None:
+    try:
+        return load_minutes(meeting.path)
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def _save_live_minutes(meeting: Meeting, journal: Journal) -> Minutes:
+    minutes = compose(meeting, journal, live_transcript(journal), "live")
+    save_minutes(minutes, meeting.path)
+    return minutes
+
+
+def _conclude(meeting: Meeting, minutes: Minutes) -> None:
+    save_minutes(minutes, meeting.path)
+    if minutes.status == "final":
+        shutil.rmtree(meeting.progress_path, ignore_errors=True)
+        meeting.update_state(finished_at=meeting.read_state().finished_at or datetime.now(UTC))
+        expire_audio(meeting)

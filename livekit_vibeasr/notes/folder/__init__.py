@@ -1,0 +1,1 @@
+"""The meeting folder, whose format docs/meeting-format.md fixes."""

@@ -1,0 +1,102 @@
+"""Reads a meeting's audio by track and time, in bounded memory."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ...core.audio import Pcm, to_samples, to_seconds
+from ..spans import Spans
+from . import flac
+from .journal import Journal
+from .meeting import Meeting
+from .records import Take, Track
+
+PIECE_S = 30.0
+
+
+@dataclass(frozen=True)
+class _File:
+    take: Take
+    path: Path
+    end: int
+
+
+class Recording:
+    """Which audio a folder holds. Creating one reads the disk."""
+
+    def __init__(self, meeting: Meeting, journal: Journal) -> None:
+        self.files: dict[Track, list[_File]] = defaultdict(list)
+        for take in journal.takes:
+            path = meeting.take_path(take)
+            if num_samples := flac.count_samples(path):
+                self.files[take.track].append(_File(take, path, take.offset + num_samples))
+        self.end_s = max((end for t in self.tracks for _, end in self.spans(t)), default=0.0)
+
+    @property
+    def tracks(self) -> list[Track]:
+        return list(self.files)
+
+    def spans(self, track: Track) -> Spans:
+        files = self.files.get(track, ())
+        return Spans((to_seconds(file.take.offset), to_seconds(file.end)) for file in files)
+
+    def is_shared(self, track: Track) -> bool:
+        return any(file.take.shared_mic for file in self.files.get(track, ()))
+
+
+class Reader:
+    """One user's place in a recording. Reading each track forwards decodes every file once."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._cursors: dict[tuple[Track, bool], _Cursor] = {}
+
+    def read(self, track: Track, start_s: float, end_s: float) -> Pcm:
+        """Return a stretch without echo. What was not recorded is silence."""
+        return self.read_both(track, start_s, end_s)[1]
+
+    def read_both(self, track: Track, start_s: float, end_s: float) -> tuple[Pcm, Pcm]:
+        """Return a stretch as it was heard, and without echo."""
+        start = to_samples(start_s)
+        heard = np.zeros(to_samples(end_s) - start, np.int16)
+        self._fill(heard, track, start, cleaned=False)
+        cleaned = heard.copy()
+        self._fill(cleaned, track, start, cleaned=True)
+        return heard, cleaned
+
+    def pieces(self, track: Track, start_s: float, end_s: float) -> Iterator[Pcm]:
+        while start_s < end_s:
+            yield self.read(track, start_s, min(start_s + PIECE_S, end_s))
+            start_s += PIECE_S
+
+    def _fill(self, out: Pcm, track: Track, start: int, *, cleaned: bool) -> None:
+        for file in self._recording.files.get(track, ()):
+            offset = file.take.offset
+            if file.take.cleaned == cleaned and offset < start + len(out) and start < file.end:
+                cursor = self._cursors.get((track, cleaned))
+                if not cursor or cursor.path != file.path or cursor.position > start - offset:
+                    cursor = self._cursors[track, cleaned] = _Cursor(file.path)
+                cursor.copy(start - offset, out)
+
+
+class _Cursor:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.position = 0
+        self._frames = flac.decode(path)
+        self._frame = next(self._frames, None)
+
+    def copy(self, start: int, out: Pcm) -> None:
+        """Write the file's samples from `start`, which may be before its first, into `out`."""
+        self.position = end = start + len(out)
+        while self._frame:
+            first, pcm = self._frame
+            low, high = max(first, start), min(first + len(pcm), end)
+            if low < high:
+                out[low - start : high - start] = pcm[low - first : high - first]
+            if first + len(pcm) > end:
+                return
+            self._frame = next(self._frames, None)

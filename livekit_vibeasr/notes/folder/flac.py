@@ -1,0 +1,68 @@
+"""FLAC that is whole after every frame, so that a file that a kill cuts short still plays."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import av
+import numpy as np
+
+from ...core.audio import SAMPLE_RATE, Pcm
+
+# The signature, then the header of a last metadata block that is a STREAMINFO of 34 bytes.
+_PREFIX = b"fLaC\x80\x00\x00\x22"
+_LENGTH = slice(22, 26)  # the low 32 bits of the number of samples, which is 0 until it is known
+
+
+def to_av_frame(pcm: Pcm) -> av.AudioFrame:
+    frame = av.AudioFrame.from_ndarray(pcm[None], format="s16", layout="mono")
+    frame.sample_rate = SAMPLE_RATE
+    return frame
+
+
+class Encoder:
+    """Holds back at most one frame, which is 0.1 s."""
+
+    def __init__(self) -> None:
+        self.num_samples = 0
+        self._codec = av.AudioCodecContext.create("flac", "w")
+        self._codec.sample_rate, self._codec.layout, self._codec.format = SAMPLE_RATE, "mono", "s16"
+        self._codec.open()
+
+    @property
+    def header(self) -> bytes:
+        """The file's first bytes. They are written again, with the length, after `finish`."""
+        header = bytearray(_PREFIX + bytes(self._codec.extradata or b""))
+        header[_LENGTH] = self.num_samples.to_bytes(4)
+        return bytes(header)
+
+    def encode(self, pcm: Pcm) -> bytes:
+        self.num_samples += len(pcm)
+        return b"".join(map(bytes, self._codec.encode(to_av_frame(pcm)))) if len(pcm) else b""
+
+    def finish(self) -> bytes:
+        return b"".join(map(bytes, self._codec.encode(None)))
+
+
+def decode(path: Path) -> Iterator[tuple[int, Pcm]]:
+    """Yield every frame that can be read, with its first sample's number.
+
+    A file that is missing, cut short or damaged yields what it has.
+    """
+    with (
+        contextlib.suppress(FileNotFoundError, av.FFmpegError),
+        path.open("rb") as file,
+        av.open(file, "r", format="flac") as container,
+    ):
+        for packet in container.demux(audio=0):
+            with contextlib.suppress(av.InvalidDataError):
+                for frame in packet.decode():
+                    if (frame.rate, frame.format.name) == (SAMPLE_RATE, "s16"):
+                        yield frame.pts or 0, np.asarray(frame.to_ndarray()[0], np.int16)
+
+
+def count_samples(path: Path) -> int:
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        if num_samples := int.from_bytes(file.read(_LENGTH.stop)[_LENGTH]):
+            return num_samples
+    return max((first + len(pcm) for first, pcm in decode(path)), default=0)

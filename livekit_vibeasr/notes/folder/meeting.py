@@ -1,0 +1,155 @@
+"""A meeting's folder: where its files are, and who may touch them."""
+
+import json
+import logging
+import os
+import re
+import secrets
+from pathlib import Path
+from typing import Self, TypeVar
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from .journal import Journal, encode
+from .records import VERSION, Header, State, Stored, Take
+
+logger = logging.getLogger(__name__)
+
+HEADER = "meeting.json"
+MIX = "audio/mix.mp3"
+
+S = TypeVar("S", bound=Stored)
+
+
+class MeetingError(Exception):
+    """A folder cannot be used. The message is one line, with the cause and the remedy."""
+
+
+class MeetingBusy(MeetingError):
+    """Another process is recording the meeting, or writing its minutes."""
+
+
+def open_private(path: str | Path, flags: int) -> int:
+    """An `opener` for `open`, whose new files only their owner can read."""
+    return os.open(path, flags, 0o600)
+
+
+def save(path: Path, value: Stored) -> None:
+    """Replace a file whole or not at all. Only the holder of the folder's lock may."""
+    draft = path.with_suffix(".draft")
+    with open(draft, "wb", opener=open_private) as file:
+        file.write(encode(value))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def load(path: Path, kind: type[S]) -> S | None:
+    try:
+        return kind.model_validate_json(path.read_text("utf-8-sig", errors="replace"))
+    except FileNotFoundError:
+        return None
+    except ValidationError as error:
+        raise MeetingError(f"{path} is damaged: restore it from a copy, or delete it") from error
+
+
+def new_path(directory: Path, header: Header) -> Path:
+    """Name a folder by time and title. Only letters and digits of the title reach the path."""
+    title = "-".join(re.findall(r"[^\W_]+", header.title))[:40] or "meeting"
+    return directory / f"{header.started_at:%Y-%m-%d_%H%M%S}_{title}_{secrets.token_hex(3)}"
+
+
+def find_meetings(directory: Path) -> list[Path]:
+    """Return the meeting folders at any depth, oldest first within each directory."""
+    found = []
+    for parent, folders, files in os.walk(directory):
+        if HEADER in files:
+            found.append(Path(parent))
+            folders.clear()
+    return sorted(found)
+
+
+def read_header(path: Path) -> Header:
+    file = path / HEADER
+    try:
+        fields = json.loads(file.read_bytes())
+        if fields["version"] > VERSION:
+            raise MeetingError(
+                f"{path} has meeting format {fields['version']}, and this release reads up to "
+                f"{VERSION}: upgrade livekit-vibeasr"
+            )
+        return Header.model_validate(fields)
+    except (FileNotFoundError, NotADirectoryError):
+        raise MeetingError(f"{path} is not a meeting folder: it has no {HEADER}") from None
+    except (ValueError, LookupError, TypeError) as error:
+        raise MeetingError(f"{file} is damaged: restore it from a copy") from error
+
+
+class Meeting:
+    """An open folder. It is locked until it is closed, or until its process dies."""
+
+    def __init__(self, path: Path, header: Header) -> None:
+        self.path = path
+        self.header = header
+        self.journal_path = path / "journal.jsonl"
+        self.final_path = path / "final.json"
+        self.state_path = path / "state.json"
+        self.audio_path = path / "audio"
+        self.progress_path = path / "progress"
+        self._lock = FileLock(path / ".lock", mode=0o600, thread_local=False)
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise MeetingBusy(
+                f"another process is recording {path}, or writing its minutes: wait for it"
+            ) from None
+
+    @classmethod
+    def create(cls, path: Path, header: Header) -> Self:
+        """Start a meeting in a folder that is new or empty."""
+        path = path.absolute()
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        check_unused(path)
+        path.mkdir(mode=0o700, exist_ok=True)
+        path.chmod(0o700)
+        meeting = cls(path, header)
+        meeting.audio_path.mkdir(mode=0o700)
+        save(path / HEADER, header)
+        return meeting
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        return cls(path.absolute(), read_header(path))
+
+    def close(self) -> None:
+        self._lock.release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def take_path(self, take: Take) -> Path:
+        return self.audio_path / f"{take.number:05}.flac"
+
+    def read_journal(self) -> Journal:
+        if not self.journal_path.exists():
+            return Journal()
+        with self.journal_path.open("rb") as file:
+            journal = Journal.parse(file)
+        if journal.num_damaged:
+            logger.warning("%s: skipped %d damaged lines", self.journal_path, journal.num_damaged)
+        return journal
+
+    def read_state(self) -> State:
+        return load(self.state_path, State) or State()
+
+    def update_state(self, **changes: object) -> None:
+        save(self.state_path, self.read_state().model_copy(update=changes))
+
+
+def check_unused(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise MeetingError(f"{path} is in use, and is never overwritten: name a new folder")

@@ -1,0 +1,126 @@
+"""The transcript while the pass works on it. It starts as the live one, and is whole throughout."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from ...core.utterance import Speaker
+from ...core.voices import Voice
+from ...room.channel import on_microphone
+from ..folder.journal import Journal
+from ..folder.records import Missed, Said, Track, Transcript
+from ..minutes import words
+from ..spans import Span, Spans
+from .doubles import drop_doubles
+from .plan import Piece
+from .survey import Survey
+from .voices import live_voices
+
+_MAX_DROPPED_WORDS = 3
+_NEARBY_S = 2.0
+_MIN_MISSED_S = 1.0
+
+
+class Draft:
+    def __init__(self, journal: Journal) -> None:
+        self.surveys: dict[Track, Survey] = {}
+        self.live: dict[Track, list[Said]] = defaultdict(list)
+        for line in journal.said:
+            self.live[line.track].append(line)
+        self._journal = journal
+        self._redone: list[Said] = []
+        self._models: dict[str, None] = {}
+        self._replaced: set[int] = set()
+        self.heard: dict[Track, list[Span]] = defaultdict(list)
+        self._voices = {(line.identity, line.voice): line.name for line in journal.said}
+
+    def line(self, track: Track, text: str, span: Span, voice: Voice | None = None) -> Said:
+        owner = Speaker(track.identity, self._journal.names.get(track.identity, track.identity))
+        return Said(
+            identity=track.identity,
+            track_id=track.id,
+            name=on_microphone(owner, voice).name,
+            voice=voice and voice.id,
+            start_s=round(span[0], 3),
+            end_s=round(span[1], 3),
+            text=text,
+        )
+
+    def replace_piece(self, piece: Piece, lines: Sequence[Said], model: str) -> None:
+        """Take a piece's new text, unless the model passed over most of what was heard live."""
+        old, new = (sum(len(words.keys(e.text)) for e in side) for side in (piece.live, lines))
+        if not old or (new and (2 * new >= old or old - new <= _MAX_DROPPED_WORDS)):
+            self._take(lines, piece.live, model)
+            self.heard[piece.track].append((piece.start_s, piece.end_s))
+
+    def replace_shared(
+        self, track: Track, heard: Spans, lines: Sequence[Said], model: str, standing: Spans
+    ) -> None:
+        """Take a shared microphone's new text. A live line with no new text near it stays."""
+        lines = [line for line in lines if not _mostly_in(line, standing)]
+        near = Spans((line.start_s - _NEARBY_S, line.end_s + _NEARBY_S) for line in lines)
+        replaced = [
+            line
+            for line in self.live[track]
+            if not _mostly_in(line, standing)
+            and _mostly_in(line, near)
+            and sum(end - start for start, end in heard.outside(*line.span)) < _MIN_MISSED_S
+        ]
+        self._take(lines, replaced, model)
+        self.heard[track] += heard
+
+    def name_people(
+        self,
+        identity: str,
+        people: Sequence[Hashable],
+        spans: Sequence[Span],
+        enrolled: Mapping[Hashable, str],
+    ) -> dict[Hashable, Voice]:
+        """Each person keeps their live id and name, or gets an id that nobody has had."""
+        live = [line for line in self._journal.said if line.identity == identity]
+        was = live_voices(people, spans, live)
+        ids = (f"S{n}" for n in itertools.count() if (identity, f"S{n}") not in self._voices)
+        voices = {}
+        for person in dict.fromkeys(people):
+            key = was.get(person) or next(ids)
+            name = self._voices.get((identity, key), "")
+            # Only an enrolled name lasts: any other is the microphone's, which can change.
+            kept = None if name.endswith(f"({key})") else name
+            voices[person] = Voice(key, enrolled.get(person) or kept or None)
+        return voices
+
+    def unheard(self, track: Track) -> list[Span]:
+        """Return the speech that has no live text, and that no model has heard since."""
+        survey = self.surveys.get(track)
+        missed = [(e.start_s, e.end_s) for e in self._journal.missed if e.track == track]
+        covered = Spans([*self.heard[track], *(line.span for line in self.live[track])])
+        speech = Spans([*missed, *(survey.speech if survey else ())])
+        return [span for each in speech for span in covered.outside(*each)]
+
+    def transcript(self, reason: str) -> Transcript:
+        """`reason` says why speech that still has no text has none."""
+        kept = [line for line in self._journal.said if id(line) not in self._replaced]
+        echo = {track: survey.echo for track, survey in self.surveys.items()}
+        tracks = dict.fromkeys([*self.surveys, *(each.track for each in self._journal.missed)])
+        return Transcript(
+            model=" and ".join(self._models) or self._journal.model,
+            redone=tuple(drop_doubles(self._redone, kept, self._journal.said, echo)),
+            kept=tuple(kept),
+            missed=tuple(
+                Missed(identity=t.identity, track_id=t.id, start_s=low, end_s=high, reason=reason)
+                for t in tracks
+                for low, high in Spans(self.unheard(t), _NEARBY_S)
+                if high - low >= _MIN_MISSED_S
+            ),
+        )
+
+    def _take(self, lines: Sequence[Said], replaced: Iterable[Said], model: str) -> None:
+        self._redone += lines
+        self._replaced.update(map(id, replaced))
+        if lines:
+            self._models[model] = None
+
+
+def _mostly_in(line: Said, spans: Spans) -> bool:
+    start_s, end_s = line.start_s, max(line.end_s, line.start_s + 0.01)
+    return 2 * spans.covered_s(start_s, end_s) > end_s - start_s

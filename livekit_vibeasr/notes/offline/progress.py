@@ -1,0 +1,28 @@
+"""The pass's finished steps, kept so that a pass that was cut off goes on from there."""
+
+import asyncio
+import hashlib
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from ..folder.meeting import MeetingError, S, load, save
+from ..threads import in_thread
+
+
+class Progress:
+    """A step is named by all that it depends on, so a stale result is never found."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    async def step(self, inputs: object, kind: type[S], do: Callable[[], Awaitable[S]]) -> S:
+        path = self._path / f"{hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]}.json"
+        try:
+            result = await asyncio.to_thread(load, path, kind)
+        except MeetingError:
+            result = None
+        if result is None:
+            result = await do()
+            await asyncio.to_thread(self._path.mkdir, mode=0o700, exist_ok=True)
+            await in_thread(save, path, result)
+        return result

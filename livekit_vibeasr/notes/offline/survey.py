@@ -1,0 +1,104 @@
+"""Finds the speech in each track, and where the echo remover took sound out."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import numpy.typing as npt
+from livekit.agents.vad import VAD
+
+from ...core.audio import Pcm, to_samples, to_seconds
+from ...core.echo import BLOCK_SAMPLES
+from ...stt.detector import Detector
+from ...stt.outbox import Outbox, Pending
+from ...stt.segmenter import Segmenter
+from ..folder.audio import PIECE_S, Reader, Recording
+from ..folder.records import Stored, Track
+from ..spans import Span, Spans
+from ..threads import in_thread
+from .progress import Progress
+
+STEP_S = 600.0
+
+_BLOCK_S = to_seconds(BLOCK_SAMPLES)
+_MARGIN_S = 1.0
+_ENDPOINT_S = 0.3
+# Mean squares of 16-bit samples. Sound above -50 dBFS always reaches the VAD, and below -75 never.
+_LOUDEST_NOISE = 10_000.0
+_QUIETEST_SOUND = 30.0
+_OVER_NOISE = 2.5  # 4 dB
+_ECHO_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Survey:
+    speech: Spans
+    echo: Spans
+
+
+class _Found(Stored):
+    speech: list[Span]
+    echo: list[Span]
+
+
+async def survey(recording: Recording, track: Track, vad: VAD, progress: Progress) -> Survey:
+    reader, recorded = Reader(recording), recording.spans(track)
+    steps = []
+    for number in range(math.ceil(recording.end_s / STEP_S)):
+        if spans := recorded.within(number * STEP_S, (number + 1) * STEP_S):
+            search = partial(_search, reader, track, spans, vad)
+            steps.append(await progress.step(("survey", track, spans), _Found, search))
+    return Survey(
+        Spans(span for step in steps for span in step.speech),
+        Spans(span for step in steps for span in step.echo),
+    )
+
+
+async def _search(reader: Reader, track: Track, spans: list[Span], vad: VAD) -> _Found:
+    found = _Found(speech=[], echo=[])
+    before: Pcm = np.zeros(0, np.int16)
+    for start_s, end_s in spans:
+        before = before[:0]
+        for at_s in np.arange(start_s, end_s, PIECE_S).tolist():
+            heard, pcm = await in_thread(reader.read_both, track, at_s, min(at_s + PIECE_S, end_s))
+            found.echo.extend(_where(_power(pcm) < _ECHO_SHARE * _power(heard), at_s))
+            # The VAD hears the last second again, so a word that straddles two pieces is found.
+            pcm, at_s = np.concatenate([before, pcm]), at_s - to_seconds(len(before))
+            before = pcm[-to_samples(_MARGIN_S) :]
+            found.speech.extend((at_s + low, at_s + high) for low, high in await _speech(pcm, vad))
+    return found
+
+
+async def _speech(pcm: Pcm, vad: VAD) -> list[Span]:
+    """Most of a track is steady noise, which would cost the VAD most of the pass's time."""
+    power = _power(pcm)
+    if not power.any():
+        return []
+    noise = float(np.percentile(power, 10))
+    sound = _where(power > np.clip(_OVER_NOISE * noise, _QUIETEST_SOUND, _LOUDEST_NOISE), 0.0)
+    speech: list[Span] = []
+    outbox = Outbox(len(pcm) + 1)
+
+    def closed(utterance: Pending) -> None:
+        speech.append((to_seconds(utterance.speech_start), to_seconds(utterance.speech_end)))
+
+    detector = Detector(vad, Segmenter(outbox, _ENDPOINT_S, closed), lambda: None, lambda: None)
+    for start_s, end_s in Spans((low - _MARGIN_S, high + _MARGIN_S) for low, high in sound):
+        start = max(0, to_samples(start_s))
+        detector.jump(start)
+        detector.push(pcm[start : to_samples(end_s)])
+    detector.end_input()
+    await detector.run()
+    return speech
+
+
+def _power(pcm: Pcm) -> npt.NDArray[np.float32]:
+    blocks = pcm[: len(pcm) // BLOCK_SAMPLES * BLOCK_SAMPLES].reshape(-1, BLOCK_SAMPLES)
+    power: npt.NDArray[np.float32] = blocks.var(axis=1, dtype=np.float32)
+    return power
+
+
+def _where(blocks: npt.NDArray[np.bool_], start_s: float) -> list[Span]:
+    edges = start_s + _BLOCK_S * np.flatnonzero(np.diff(blocks, prepend=False, append=False))
+    return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))

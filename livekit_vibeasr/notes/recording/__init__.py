@@ -1,0 +1,1 @@
+"""Fills a meeting folder while the meeting runs."""

@@ -1,0 +1,177 @@
+"""Records what an `AgentSession` says: its own text, and its audio as far as it was played."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+from livekit import rtc
+from livekit.agents import AgentSession, ConversationItemAddedEvent
+from livekit.agents.llm import ChatMessage
+from livekit.agents.voice import io
+
+from ...core.audio import Pcm, Tape, to_samples, to_seconds
+from ...core.utterance import Speaker, Utterance
+from ...stt.frames import Converter
+from ..folder.records import Track
+from .files import Block
+from .recorder import Recorder
+
+_TICK_S = 0.2
+_TRACK_ID = "agent"
+
+
+class AgentTap:
+    def __init__(self, session: AgentSession[Any], speaker: Speaker, recorder: Recorder) -> None:
+        self._session = session
+        self._speaker = speaker
+        self._recorder = recorder
+        self._track = Track(speaker.identity, _TRACK_ID)
+        self._output: _Output | None = None
+        self._played_to_s = 0.0
+        recorder.present(speaker)
+        # A session gets its output when it starts, and may speak before it says that it has.
+        session.on("agent_state_changed", self._attach)
+        session.on("speech_created", self._attach)
+        session.on("conversation_item_added", self._on_item)
+        self._attach()
+
+    async def aclose(self) -> None:
+        self._session.off("agent_state_changed", self._attach)
+        self._session.off("speech_created", self._attach)
+        self._session.off("conversation_item_added", self._on_item)
+        if self._output:
+            self._output.stop_recording()
+
+    def _attach(self) -> None:
+        link = head = self._session.output.audio
+        while link is not None and link is not self._output:
+            link = link.next_in_chain
+        if head is not None and link is None:
+            self._output = _Output(head, self._played, lambda: to_samples(self._recorder.now_s))
+            self._session.output.audio = self._output
+
+    def _played(self, offset: int, pcm: Pcm) -> None:
+        self._played_to_s = to_seconds(offset + len(pcm))
+        self._recorder.hear(Block(self._track, offset, pcm))
+
+    def _on_item(self, event: ConversationItemAddedEvent) -> None:
+        """After an interruption, the message holds only the words that were played."""
+        item = event.item
+        if isinstance(item, ChatMessage) and item.role == "assistant" and item.text_content:
+            now = time.time()
+            start_s = self._recorder.at_s(item.metrics.get("started_speaking_at", now))
+            end_s = self._recorder.at_s(item.metrics.get("stopped_speaking_at", now))
+            # The recorder judges words by their audio, so those with none are judged here.
+            if start_s < self._played_to_s or not self._recorder.paused:
+                text = item.text_content
+                said = Utterance(item.id, self._speaker, text, start_s, end_s, track_id=_TRACK_ID)
+                self._recorder.say(said, exact=True)
+
+
+class _Output(io.AudioOutput):
+    """Audio is captured faster than it plays, so it waits here and leaves as time passes.
+
+    A sink reports its progress only when it stops, and a kill must not cost a whole speech.
+    """
+
+    def __init__(
+        self, sink: io.AudioOutput, played: Callable[[int, Pcm], None], now: Callable[[], int]
+    ) -> None:
+        super().__init__(
+            label="NoteTaker",
+            capabilities=io.AudioOutputCapabilities(pause=True),
+            next_in_chain=sink,
+            sample_rate=sink.sample_rate,
+        )
+        self._played = played
+        self._now = now
+        self._converter = Converter()
+        self._unplayed = Tape()
+        self._offset = 0
+        self._started = self._paused = False
+        self._recording = True
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def _sink(self) -> io.AudioOutput:
+        assert self.next_in_chain
+        return self.next_in_chain
+
+    def stop_recording(self) -> None:
+        self._catch_up()
+        self._recording = False
+        self._reset()
+
+    async def capture_frame(self, frame: rtc.AudioFrame) -> None:
+        self._catch_up()
+        if self._recording:
+            self._unplayed.append(self._converter.convert(frame))
+        await self._sink.capture_frame(frame)
+        await super().capture_frame(frame)
+
+    def flush(self) -> None:
+        super().flush()
+        self._unplayed.append(self._converter.flush())
+        self._sink.flush()
+
+    def clear_buffer(self) -> None:
+        self._catch_up()
+        self._started = False
+        self._sink.clear_buffer()
+
+    def pause(self) -> None:
+        self._catch_up()
+        self._paused = True
+        super().pause()
+
+    def resume(self) -> None:
+        self._catch_up()
+        self._paused = False
+        super().resume()
+
+    def on_playback_started(self, *, created_at: float) -> None:
+        self._catch_up()
+        self._started = self._recording
+        self._tick()
+        super().on_playback_started(created_at=created_at)
+
+    def on_playback_finished(
+        self,
+        *,
+        playback_position: float,
+        interrupted: bool,
+        synchronized_transcript: str | None = None,
+    ) -> None:
+        self._release(to_samples(playback_position) - self._unplayed.start)
+        self._reset()
+        if self._pending_playback_count:  # It is 0 for a speech that began before the tap.
+            super().on_playback_finished(
+                playback_position=playback_position,
+                interrupted=interrupted,
+                synchronized_transcript=synchronized_transcript,
+            )
+
+    def _tick(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._started:
+            self._catch_up()
+            self._timer = asyncio.get_running_loop().call_later(_TICK_S, self._tick)
+
+    def _catch_up(self) -> None:
+        now = self._now()
+        if self._started and not self._paused:
+            self._release(now - self._offset)
+        self._offset = max(self._offset, now)
+
+    def _release(self, num_samples: int) -> None:
+        pcm = self._unplayed.read(self._unplayed.start, self._unplayed.start + num_samples)
+        if len(pcm) and self._recording:
+            self._unplayed.forget_before(self._unplayed.start + len(pcm))
+            self._played(self._offset, pcm)
+            self._offset += len(pcm)
+
+    def _reset(self) -> None:
+        self._converter, self._unplayed, self._started = Converter(), Tape(), False
+        self._tick()

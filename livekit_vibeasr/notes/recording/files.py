@@ -1,0 +1,127 @@
+"""Appends to a meeting's journal and audio files. Every call here blocks."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...core.audio import Pcm, to_samples
+from ..folder.flac import Encoder
+from ..folder.journal import encode
+from ..folder.meeting import Meeting, open_private
+from ..folder.records import Record, Take, Track
+
+MAX_TAKE = to_samples(600)
+"""Bounds what a reader decodes to reach any moment, and what one damaged file costs."""
+MAX_HOLE = to_samples(5)
+"""A track that is away for longer starts a new take. A shorter hole is filled with silence."""
+
+
+@dataclass(frozen=True)
+class Block:
+    track: Track
+    offset: int
+    pcm: Pcm
+    shared_mic: bool = False
+    cleaned: bool = False
+
+
+class _OpenTake:
+    def __init__(self, meeting: Meeting, take: Take) -> None:
+        self.take = take
+        self.end = take.offset
+        self._encoder = Encoder()
+        self._unwritten: list[Pcm] = []
+        self._file = open(meeting.take_path(take), "xb", opener=open_private)  # noqa: SIM115
+        self._file.write(self._encoder.header)
+
+    def admits(self, block: Block) -> bool:
+        """Silence in a cleaned take would hide the sound under it, so it has no holes."""
+        return (
+            block.shared_mic == self.take.shared_mic
+            and block.offset - self.end <= (0 if block.cleaned else MAX_HOLE)
+            and self.end - self.take.offset < MAX_TAKE
+        )
+
+    def add(self, block: Block) -> None:
+        """A track that is subscribed again can repeat a moment, which is written once."""
+        hole = block.offset - self.end
+        self._unwritten += [np.zeros(max(0, hole), np.int16), block.pcm[max(0, -hole) :]]
+        self.end = max(self.end, block.offset + len(block.pcm))
+
+    def flush(self) -> None:
+        if self._unwritten:
+            pcm, self._unwritten = np.concatenate(self._unwritten), []
+            self._file.write(self._encoder.encode(pcm))
+            self._file.flush()
+
+    def finish(self) -> None:
+        """Write the last frame and the length. Whatever happens, the file is closed."""
+        with self._file:
+            self.flush()
+            self._file.write(self._encoder.finish())
+            self._file.seek(0)
+            self._file.write(self._encoder.header)
+            self._file.flush()
+            os.fsync(self._file.fileno())
+
+    def abandon(self) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+
+
+class Files:
+    def __init__(self, meeting: Meeting) -> None:
+        self._meeting = meeting
+        self._unwritten = bytearray()
+        self._takes: dict[tuple[Track, bool], _OpenTake] = {}
+        self._numbers = itertools.count()
+
+    def note(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._unwritten += encode(record)
+
+    def flush_journal(self) -> None:
+        """What a full disk refuses stays here, and goes on from the same byte when it can."""
+        if self._unwritten:
+            with open(self._meeting.journal_path, "ab", buffering=0, opener=open_private) as file:
+                while self._unwritten:
+                    del self._unwritten[: file.write(self._unwritten)]
+                os.fsync(file.fileno())
+
+    def write_audio(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            self._take_for(block).add(block)
+        for take in self._takes.values():
+            take.flush()
+        latest = max((block.offset for block in blocks), default=0)
+        for key in [key for key, take in self._takes.items() if latest - take.end > MAX_HOLE]:
+            self._takes.pop(key).finish()
+
+    def finish_audio(self) -> None:
+        while self._takes:
+            self._takes.popitem()[1].finish()
+
+    def abandon_audio(self) -> None:
+        while self._takes:
+            self._takes.popitem()[1].abandon()
+
+    def _take_for(self, block: Block) -> _OpenTake:
+        key = block.track, block.cleaned
+        if key in self._takes and not self._takes[key].admits(block):
+            self._takes.pop(key).finish()
+        if key not in self._takes:
+            take = Take(
+                identity=block.track.identity,
+                track_id=block.track.id,
+                number=next(self._numbers),
+                offset=block.offset,
+                shared_mic=block.shared_mic,
+                cleaned=block.cleaned,
+            )
+            self._takes[key] = _OpenTake(self._meeting, take)
+            self.note([take])
+        return self._takes[key]

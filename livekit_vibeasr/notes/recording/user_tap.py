@@ -1,0 +1,154 @@
+"""Records the person whom an `AgentSession` hears. The words are the session's own transcript."""
+
+from collections.abc import Callable
+from typing import Any
+
+from livekit import rtc
+from livekit.agents import AgentSession, UserInputTranscribedEvent, UserStateChangedEvent
+from livekit.agents.voice import io
+from livekit.agents.voice.events import EventTypes
+
+from ...core.audio import to_samples
+from ...core.utterance import Speaker, Utterance
+from ...core.voices import Voice
+from ...room import clock
+from ...room.channel import on_microphone
+from ...room.roster import Roster
+from ...stt.frames import Converter
+from ...stt.plugin import STT
+from ..folder.records import Track
+from .files import Block
+from .recorder import Recorder
+
+_TRACK_ID = "microphone"
+_UNLINKED = Speaker("user", "User")
+
+
+def stt_of(session: AgentSession[Any]) -> Any:
+    """Return what transcribes for a session now. An agent can bring its own."""
+    try:
+        return session.current_agent.stt or session.stt
+    except RuntimeError:  # It has not started.
+        return session.stt
+
+
+class UserTap:
+    """A session's transcripts have no times, so each is given the speech since the one before."""
+
+    def __init__(
+        self, session: AgentSession[Any], room: rtc.Room | None, recorder: Recorder
+    ) -> None:
+        self._session = session
+        self._room = room
+        self._recorder = recorder
+        self._roster = Roster(None, frozenset(), frozenset(), frozenset(), screen_share=False)
+        self._speaker = _UNLINKED
+        self._converter = Converter()
+        self._clock = clock.TrackClock()
+        self._input: _Input | None = None
+        self._allowed = True
+        self._speaking = False
+        self._start_s: float | None = None
+        self._end_s: float | None = None
+        self._last_span: tuple[float, float] | None = None
+        self._final_at_s = recorder.now_s
+        self._handlers: dict[EventTypes, Callable[..., None]] = {
+            "agent_state_changed": self._attach,
+            "user_state_changed": self._on_state,
+            "user_input_transcribed": self._on_transcript,
+        }
+        for event, handler in self._handlers.items():
+            session.on(event, handler)
+        if room:
+            room.on("participant_disconnected", self._on_disconnected)
+        self._attach()
+
+    async def aclose(self) -> None:
+        for event, handler in self._handlers.items():
+            self._session.off(event, handler)
+        if self._room:
+            self._room.off("participant_disconnected", self._on_disconnected)
+        if self._input:
+            self._input.on_frame = None
+        self._flush()
+
+    @property
+    def _shared_mic(self) -> bool:
+        stt = stt_of(self._session)
+        return isinstance(stt, STT) and stt.options.shared_mic
+
+    def _attach(self) -> None:
+        link = head = self._session.input.audio
+        while link is not None and link is not self._input:
+            link = link.source
+        if head is not None and link is None:
+            self._session.input.audio = self._input = _Input(head, self._on_frame)
+
+    def _on_frame(self, frame: rtc.AudioFrame) -> None:
+        speaker, allowed = self._linked_speaker(), self._session.input.audio_enabled
+        if (speaker.identity, allowed) != (self._speaker.identity, self._allowed):
+            self._flush()
+        self._speaker, self._allowed = speaker, allowed
+        has_left = self._room and speaker.identity not in self._room.remote_participants
+        if speaker is _UNLINKED or not has_left:
+            self._recorder.present(speaker)
+        now = to_samples(self._recorder.now_s)
+        self._record(self._clock.push(self._converter.convert(frame), now))
+
+    def _flush(self) -> None:
+        self._record(self._clock.flush(to_samples(self._recorder.now_s)))
+
+    def _record(self, blocks: list[clock.Block]) -> None:
+        track = Track(self._speaker.identity, _TRACK_ID)
+        for block in blocks:
+            audio = Block(track, block.offset, block.pcm, self._shared_mic)
+            self._recorder.hear(audio, allowed=self._allowed)
+
+    def _linked_speaker(self) -> Speaker:
+        try:
+            participant = self._session.room_io.linked_participant
+        except RuntimeError:  # The session has no room.
+            participant = None
+        return self._roster.speaker(participant) if participant else self._speaker
+
+    def _on_disconnected(self, participant: rtc.RemoteParticipant) -> None:
+        self._recorder.absent(participant.identity)
+
+    def _on_state(self, event: UserStateChangedEvent) -> None:
+        at_s = self._recorder.at_s(event.created_at)
+        if event.new_state == "speaking":
+            self._start_s = at_s if self._start_s is None else self._start_s
+        elif self._speaking:
+            self._end_s = at_s
+        self._speaking = event.new_state == "speaking"
+
+    def _on_transcript(self, event: UserInputTranscribedEvent) -> None:
+        if not event.is_final:
+            return
+        now_s = self._recorder.now_s
+        if self._start_s is not None:
+            end_s = now_s if self._speaking or self._end_s is None else self._end_s
+            self._last_span = self._start_s, max(self._start_s, end_s)
+        elif not self._last_span or now_s - self._final_at_s > 1.0:
+            self._last_span = self._final_at_s, now_s
+        self._start_s, self._end_s = now_s if self._speaking else None, None
+        self._final_at_s = now_s
+        voice = Voice(event.speaker_id) if event.speaker_id and self._shared_mic else None
+        speaker = on_microphone(self._speaker, voice)
+        stt = stt_of(self._session)
+        self._recorder.use_model(stt.model if stt else None)
+        start_s, end_s = self._last_span
+        text = event.transcript.strip()
+        self._recorder.say(Utterance("", speaker, text, start_s, end_s, track_id=_TRACK_ID))
+
+
+class _Input(io.AudioInput):
+    def __init__(self, source: io.AudioInput, on_frame: Callable[[rtc.AudioFrame], None]) -> None:
+        super().__init__(label="NoteTaker", source=source)
+        self.on_frame: Callable[[rtc.AudioFrame], None] | None = on_frame
+
+    async def __anext__(self) -> rtc.AudioFrame:
+        frame = await super().__anext__()
+        if self.on_frame:
+            self.on_frame(frame)
+        return frame

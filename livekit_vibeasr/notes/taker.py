@@ -1,0 +1,283 @@
+"""`NoteTaker`: records a meeting as it goes, and writes its minutes when it ends."""
+
+import asyncio
+import errno
+import inspect
+import logging
+import os
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from livekit import rtc
+from livekit.agents import AgentSession, JobContext
+from livekit.agents.llm import LLM
+from livekit.agents.tts import TTS
+from pydantic import JsonValue
+
+from ..core.utterance import Speaker
+from ..room.listener import RoomListener
+from ..stt.options import Endpoint
+from ..stt.plugin import STT
+from .delivery import Undelivered, Webhook
+from .finisher import Finisher, deliver
+from .folder.meeting import HEADER, Meeting, new_path
+from .folder.records import Header
+from .minutes import Minutes
+from .recording import notice as notices
+from .recording.agent_tap import AgentTap
+from .recording.listener_tap import ListenerTap
+from .recording.recorder import Recorder
+from .recording.user_tap import UserTap, stt_of
+from .recording.writer import Writer
+from .retention import expire_all
+from .threads import in_thread
+
+logger = logging.getLogger(__name__)
+
+AGENT_IDENTITY = "(agent)"
+
+_takers: "weakref.WeakKeyDictionary[JobContext, NoteTaker]" = weakref.WeakKeyDictionary()
+
+
+def taker_of(job: JobContext) -> "NoteTaker | None":
+    return _takers.get(job)
+
+
+class NoteTaker:
+    """Records a room, or a one-to-one session. docs/note-taker.md describes it.
+
+    Args:
+        source: Whose audio and words to record. It is closed with the recording if a listener.
+        directory: Where each meeting gets a new folder.
+        llm: Writes the summary. Without one, the minutes quote the transcript.
+        tts: Says the notice aloud.
+        session: With a listener, an agent in the room whose own speech is recorded too.
+        agent_name: What the minutes call that agent, or the source's.
+        stt: The pass's server. By default the source's, if it is ours, or else `VIBEASR_URL`.
+        offline_url: Another server, with the offline model. Defaults to `VIBEASR_OFFLINE_URL`.
+        title: By default, the room's name.
+        agenda: Context for the offline model and the LLM.
+        language: What the LLM writes in. By default, the meeting's language.
+        style: A further instruction for the LLM.
+        metadata: Your own JSON, which comes back with the minutes.
+        notice: What the room is told.
+        on_minutes: Called with the minutes and their folder. It may be a coroutine function.
+        webhook: Is posted the minutes. Defaults to `VIBEASR_WEBHOOK_URL`.
+        keep_audio_days: When a finished meeting's audio is removed. By default, never.
+    """
+
+    def __init__(
+        self,
+        source: RoomListener | AgentSession[Any],
+        *,
+        directory: str | os.PathLike[str] = "meetings",
+        llm: LLM[Any] | None = None,
+        tts: TTS[Any] | None = None,
+        session: AgentSession[Any] | None = None,
+        agent_name: str = "Agent",
+        stt: STT | None = None,
+        offline_url: str | None = None,
+        title: str | None = None,
+        agenda: str = "",
+        language: str | None = None,
+        style: str | None = None,
+        metadata: Mapping[str, JsonValue] | None = None,
+        notice: str = notices.RECORDING,
+        on_minutes: Callable[[Minutes, Path], Awaitable[None] | None] | None = None,
+        webhook: str | None = None,
+        keep_audio_days: float | None = None,
+    ) -> None:
+        if not isinstance(source, RoomListener | AgentSession):
+            raise TypeError("a NoteTaker takes a vibeasr.RoomListener or an AgentSession")
+        if not isinstance(llm, LLM | None) or not isinstance(tts, TTS | None):
+            raise TypeError("llm= and tts= take a plugin's object, and not a model's name")
+        self.folder: Path | None = None
+        """The meeting's folder, once recording has started."""
+        self._source = source
+        self._session = source if isinstance(source, AgentSession) else session
+        self._agent = Speaker(AGENT_IDENTITY, agent_name)
+        self._directory = Path(directory).expanduser().absolute()
+        self._llm, self._tts, self._stt = llm, tts, stt
+        self._offline_url = offline_url or os.environ.get("VIBEASR_OFFLINE_URL")
+        webhook = webhook or os.environ.get("VIBEASR_WEBHOOK_URL")
+        self._webhook = Webhook.at(webhook) if webhook else None
+        self._on_minutes = on_minutes
+        self._notice_text = notice
+        self._header = Header(
+            title=title or "",
+            started_at=datetime.now().astimezone(),
+            metadata=dict(metadata or {}),
+            agenda=agenda,
+            minutes_language=language,
+            minutes_style=style,
+            keep_audio_days=keep_audio_days,
+        )
+        self._finisher()  # A wrong URL is refused now, and not when the meeting is over.
+        self._started = self._paused = False
+        self._meeting: Meeting | None = None
+        self._recorder: Recorder | None = None
+        self._taps: list[ListenerTap | UserTap | AgentTap] = []
+        self._notice: notices.Notice | None = None
+        self._minutes: Minutes | None = None
+        self._finishing = asyncio.Lock()
+
+    async def start(
+        self, where: JobContext | rtc.Room | None = None, *, folder: Path | None = None
+    ) -> None:
+        """Start recording, and start a listener that has not been.
+
+        Args:
+            where: The job or the connected room. Recordings that are played have neither.
+            folder: The meeting's folder itself, new or empty, in place of one under `directory`.
+        """
+        job = where if isinstance(where, JobContext) else None
+        if self._started or (job and taker_of(job)):
+            raise RuntimeError("a NoteTaker records one meeting, and a job has one NoteTaker")
+        self._started = True
+        room = where.room if isinstance(where, JobContext) else where
+        if room is None and isinstance(self._source, RoomListener):
+            room = self._source.room
+        try:
+            await self._record(
+                room, job.job.room.name if job else room.name if room else "", folder
+            )
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or room is None:
+                raise
+            logger.error("This meeting is not recorded: the disk of %s is full", self._directory)
+        if job:
+            _takers[job] = self
+            job.add_shutdown_callback(self.aclose)
+        if where and isinstance(self._source, RoomListener):
+            await self._source.start(where)
+
+    @property
+    def paused(self) -> bool:
+        return self._paused
+
+    def pause(self) -> None:
+        """Keep nothing that is said until `resume`. Captions go on."""
+        self._set_paused(True)
+
+    def resume(self) -> None:
+        self._set_paused(False)
+
+    async def stop(self) -> None:
+        """End the recording, with the last words in it."""
+        taps, notice, recorder = self._taps, self._notice, self._recorder
+        self._taps, self._notice, self._recorder = [], None, None
+        try:
+            await asyncio.gather(*(each.aclose() for each in (*taps, notice) if each))
+        finally:
+            if recorder:
+                await recorder.aclose()
+
+    async def write_minutes(self) -> Minutes | None:
+        """Stop recording, then write and deliver the minutes. None if nothing was recorded.
+
+        Raises:
+            OSError: The minutes cannot be written.
+        """
+        async with self._finishing:
+            try:
+                await self.stop()
+                if meeting := self._meeting:
+                    self._minutes = await self._finisher().finish(meeting)
+                    await self._deliver(meeting, self._minutes)
+            finally:
+                await self.aclose()
+        if meeting and meeting.path.parent == self._directory:
+            others = (file.parent for file in self._directory.glob(f"*/{HEADER}"))
+            await in_thread(expire_all, others)
+        return self._minutes
+
+    async def aclose(self) -> None:
+        """Stop recording, and leave what is unfinished to `vibeasr minutes`."""
+        await self.stop()
+        meeting, self._meeting = self._meeting, None
+        if meeting:
+            meeting.close()
+            if not (self._minutes and self._minutes.status == "final"):
+                cause = f" ({self._minutes.failure})" if self._minutes else ""
+                logger.warning(
+                    "The minutes are not final%s: finish them with `vibeasr minutes %s`",
+                    cause,
+                    meeting.path,
+                )
+
+    async def _record(self, room: rtc.Room | None, room_name: str, folder: Path | None) -> None:
+        source, options = self._source, self._finisher().stt.options
+        origin, origin_s = time.time(), time.monotonic()
+        if isinstance(source, RoomListener):
+            origin = source.started_at
+        header = self._header.model_copy(
+            update={
+                "title": self._header.title or room_name or "Meeting",
+                "started_at": datetime.fromtimestamp(origin).astimezone(),
+                "language": options.language,
+                "keyterms": options.keyterms,
+            }
+        )
+        path = folder or new_path(self._directory, header)
+        meeting = await in_thread(Meeting.create, path, header)
+        self._meeting, self.folder = meeting, meeting.path
+        if self._webhook:
+            await in_thread(meeting.update_state, undelivered=True)
+
+        def clock() -> float | None:
+            if isinstance(source, RoomListener):
+                return source.now_s if room or self._session else None
+            return time.monotonic() - origin_s
+
+        recorder = self._recorder = Recorder(Writer(meeting, self._on_disk_trouble), clock)
+        if self._paused:
+            recorder.set_paused(True)
+        if isinstance(source, RoomListener):
+            self._taps.append(ListenerTap(source, recorder))
+        else:
+            self._taps.append(UserTap(source, room, recorder))
+        if self._session:
+            self._taps.append(AgentTap(self._session, self._agent, recorder))
+        if room:
+            self._notice = notices.Notice(room, self._tts, self._state_text)
+
+    def _finisher(self) -> Finisher:
+        source = self._source
+        heard_by = source.stt if isinstance(source, RoomListener) else stt_of(source)
+        stt = self._stt or (heard_by if isinstance(heard_by, STT) else STT(language=None))
+        key = stt.options.endpoint.api_key
+        offline = Endpoint.resolve(self._offline_url, key) if self._offline_url else None
+        return Finisher(stt, offline, self._llm)
+
+    async def _deliver(self, meeting: Meeting, minutes: Minutes) -> None:
+        if self._on_minutes:
+            try:
+                if inspect.isawaitable(result := self._on_minutes(minutes, meeting.path)):
+                    await result
+            except Exception:
+                logger.exception("on_minutes failed. The minutes are in %s", meeting.path)
+        if self._webhook:
+            try:
+                await deliver(meeting, minutes, self._webhook)
+            except Undelivered as error:
+                logger.error("%s: send them with `vibeasr minutes --pending --webhook`", error)
+
+    @property
+    def _state_text(self) -> str:
+        return notices.PAUSED if self._paused else self._notice_text
+
+    def _set_paused(self, paused: bool) -> None:
+        if paused != self._paused:
+            self._paused = paused
+            if self._recorder:
+                self._recorder.set_paused(paused)
+            if self._notice:
+                self._notice.announce(self._state_text)
+
+    def _on_disk_trouble(self, failing: bool) -> None:
+        if self._notice and not self._paused:
+            self._notice.announce(notices.FAILING if failing else self._notice_text)
