@@ -8,6 +8,7 @@ from pathlib import Path
 import av
 import numpy as np
 
+from livekit_vibeasr import media
 from livekit_vibeasr.core.audio import SAMPLE_RATE, Pcm, Waveform, to_pcm, to_samples, to_waveform
 from livekit_vibeasr.core.echo import BLOCK_SAMPLES, EchoRemover
 
@@ -151,10 +152,7 @@ def read_clips(folder: Path) -> list[Clip]:
 
 
 def read_audio(path: Path) -> Waveform:
-    resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE)
-    with av.open(str(path)) as container:
-        frames = [out for frame in container.decode(audio=0) for out in resampler.resample(frame)]
-    return np.concatenate([frame.to_ndarray()[0] for frame in frames])
+    return to_waveform(np.concatenate([*media.read_audio(path)]))
 
 
 def level(audio: Waveform) -> Waveform:
