@@ -10,7 +10,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from .core.audio import SAMPLE_RATE, Pcm, to_samples
+from .core.audio import SAMPLE_RATE, Pcm, to_samples, to_seconds
 
 # FFmpeg also knows playlists and scripts that name other files and hosts. It is given only
 # containers that hold their own sound, and no protocol with which to open anything else.
@@ -58,11 +58,13 @@ def _read(source: Path | BinaryIO, name: str) -> Iterator[Pcm]:
             for piece in _on_the_clock(_frames(container), container.start_time):
                 num_samples += len(piece)
                 yield piece
+            if _is_cut_short(container, to_seconds(num_samples)):
+                raise ValueError("the sound ends early")
         except AudioFileError:
             raise
         except (av.FFmpegError, ValueError) as error:
             raise AudioFileError(
-                f"{name} is damaged after {num_samples / SAMPLE_RATE:.1f} s: copy or save it again"
+                f"{name} is damaged after {to_seconds(num_samples):.1f} s: copy or save it again"
             ) from error
         except OSError as error:
             raise AudioFileError(f"cannot read {name}: {error.strerror}") from error
@@ -87,6 +89,13 @@ def _open(file: BinaryIO, name: str) -> InputContainer:
     return container
 
 
+def _is_cut_short(container: InputContainer, heard_s: float) -> bool:
+    """Other formats only estimate their length, and a video may outlast its sound."""
+    exact = {"flac", "matroska", "mov", "ogg"} & set(container.format.name.split(","))
+    stated_s = ((container.duration or 0) - max(0, container.start_time or 0)) / av.time_base
+    return bool(exact) and len(container.streams) == 1 and heard_s < stated_s - 1.0
+
+
 def _frames(container: InputContainer) -> Iterator[av.AudioFrame]:
     for packet in container.demux(container.streams.audio[0]):
         try:
@@ -101,7 +110,7 @@ def _on_the_clock(frames: Iterable[av.AudioFrame], start_time: int | None) -> It
     """Keep the silences that a call's recording leaves out, so that tracks stay in step."""
     due_s = (start_time or 0) / av.time_base
     for _, run in itertools.groupby(frames, lambda f: (f.format.name, f.layout.name, f.rate)):
-        resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE)
+        resampler = av.AudioResampler("s16", rate=SAMPLE_RATE)
         for frame in run:
             hole_s = (frame.time or 0.0) - due_s
             if hole_s > _MAX_HOLE_S:
@@ -120,4 +129,6 @@ def _silence(num_samples: int) -> Iterator[Pcm]:
 
 
 def _to_pcm(frame: av.AudioFrame) -> Pcm:
-    return np.array(frame.to_ndarray()[0], np.int16)
+    """FFmpeg's own mix would drop the fourth of six microphones, taking it for a subwoofer."""
+    channels = frame.to_ndarray().reshape(frame.samples, -1)
+    return np.array(np.rint(channels.mean(axis=1)), np.int16)

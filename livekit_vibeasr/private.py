@@ -13,7 +13,7 @@ _STOP_TIMEOUT_S = 5.0
 
 
 @contextlib.contextmanager
-def private_server(model: str | None = None) -> Iterator[None]:
+def private_server(model: str | None = None, *, offline_model: str | None = None) -> Iterator[None]:
     """Make sure that `VIBEASR_URL` names a model server, for this process and those it starts.
 
     If it is set already and no model is asked for, nothing happens. Otherwise this blocks until a
@@ -22,11 +22,13 @@ def private_server(model: str | None = None) -> Iterator[None]:
 
     Args:
         model: A hub name or a folder. By default, the best model for this machine.
+        offline_model: The model for whole recordings, as `vibeasr serve` takes it.
 
     Raises:
         ModelError: The server could not start.
     """
-    options = [f"--model={model}"] if model is not None else []
+    models = {"--model": model, "--offline-model": offline_model}
+    options = [f"{option}={name}" for option, name in models.items() if name]
     if os.environ.get("VIBEASR_URL") and not options:
         yield
         return

@@ -1,5 +1,6 @@
 import io
 import socket
+import wave
 from pathlib import Path
 
 import av
@@ -133,6 +134,21 @@ def test_damage_further_on_is_an_error_with_its_time(tmp_path):
 
     with pytest.raises(AudioFileError, match=r"damaged after \d\.\d s"):
         list(pieces)
+
+
+def test_a_file_that_stops_before_its_stated_end_is_an_error(tmp_path):
+    data = write_audio(tmp_path / "a.webm", np.tile(SPEECH, 4), "libopus").read_bytes()
+
+    with pytest.raises(AudioFileError, match="damaged after"):
+        whole(io.BytesIO(data[: len(data) // 2]))
+
+
+def test_every_microphone_of_an_array_is_heard(tmp_path):
+    with wave.open(str(tmp_path / "a.wav"), "wb") as file:
+        file.setparams((6, 2, 24_000, 0, "NONE", ""))
+        file.writeframes(np.outer(SPEECH, np.arange(6) == 3).tobytes())
+
+    assert words(tmp_path / "a.wav") == "good morning thanks"
 
 
 def test_a_playlist_leads_to_no_other_file_or_host(tmp_path, monkeypatch):

@@ -38,12 +38,12 @@ def test_a_given_server_is_left_alone(monkeypatch, loader):
 
 
 async def test_a_model_gets_its_own_server_and_key_for_the_block(monkeypatch, loader, capfd):
-    loader("print('fetching', model, flush=True); return engine")
+    loader("print('fetching', model, sys.argv[-1], flush=True); return engine")
     monkeypatch.setenv("VIBEASR_URL", "ws://gpu:8765")
     before = dict(os.environ)
 
     async with aiohttp.ClientSession() as session:
-        with private_server("a/b"):
+        with private_server("a/b", offline_model="none"):
             server = Endpoint.resolve()
             assert server.url.host == "127.0.0.1"
             assert (await session.get(server.at(STREAM_PATH))).status == 401
@@ -55,7 +55,7 @@ async def test_a_model_gets_its_own_server_and_key_for_the_block(monkeypatch, lo
     assert os.environ == before
     out, err = capfd.readouterr()
     assert out == ""
-    assert "fetching a/b" in err
+    assert "fetching a/b --offline-model=none" in err
     assert server.api_key not in err
 
 
