@@ -3,17 +3,17 @@
 import asyncio
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from typer import Argument, Option
 
 from ..core.audio import Waveform, to_waveform
-from ..engines.base import Engine
-from ..engines.load import GPU_MODEL, load_engine
+from ..engines.base import Engine, OfflineEngine
+from ..engines.load import GPU_MODEL, is_offline, load_engine, load_offline_engine
 from ..media import read_audio
 from . import terminal
-from .options import Device, EngineName
+from .options import Device, EngineName, VllmSettings, parse_vllm_settings
 
 
 def decode(
@@ -21,20 +21,44 @@ def decode(
     model: Annotated[str, Option(help="A VibeVoice-ASR checkpoint: a hub name or a folder.")],
     engine_name: EngineName = None,
     device: Device = None,
+    vllm: VllmSettings = None,
     keyterms: Annotated[str | None, Option(help="Goes into the prompt as typed.")] = None,
-    max_tokens: Annotated[int | None, Option(min=1, help="The cap for each chunk.")] = None,
+    max_tokens: Annotated[
+        int | None, Option(min=1, help="The cap for each chunk, or for a whole offline output.")
+    ] = None,
 ) -> None:
     """Print a model's raw output, with no VAD and no guards."""
     audio = to_waveform(np.concatenate(list(read_audio(file))))
+    runtime: dict[str, Any] = {
+        "engine": engine_name,
+        "device": device,
+        "vllm": parse_vllm_settings(vllm),
+    }
     with terminal.ending_on_ctrl_c():
-        engine = load_engine(model, engine=engine_name, device=device)
-    chunks = asyncio.run(_decode(engine, audio, keyterms, max_tokens))
-    print(json.dumps(chunks, ensure_ascii=False, indent=2))
+        if is_offline(model):
+            job = _decode_offline(
+                load_offline_engine(model, **runtime), audio, keyterms, max_tokens
+            )
+        else:
+            job = _decode(load_engine(model, **runtime), audio, keyterms, max_tokens)
+    print(asyncio.run(job))
+
+
+async def _decode_offline(
+    engine: OfflineEngine, audio: Waveform, keyterms: str | None, max_tokens: int | None
+) -> str:
+    from ..engines.vibevoice.offline.engine import VibeVoiceOfflineEngine
+
+    assert isinstance(engine, VibeVoiceOfflineEngine)
+    try:
+        return await engine.decode(audio, context_info=keyterms, max_tokens=max_tokens)
+    finally:
+        await engine.aclose()
 
 
 async def _decode(
     engine: Engine, audio: Waveform, keyterms: str | None, max_tokens: int | None
-) -> list[str]:
+) -> str:
     from ..engines.vibevoice.engine import VibeVoiceEngine
 
     try:
@@ -49,6 +73,6 @@ async def _decode(
             async for text in engine.decode(audio, context_info=keyterms, max_tokens=max_tokens):
                 chunks.append(text)
                 progress.advance(task, engine.checkpoint.geometry.chunk_samples)
-        return chunks
+        return json.dumps(chunks, ensure_ascii=False, indent=2)
     finally:
         await engine.aclose()

@@ -6,21 +6,23 @@ import os
 import signal
 import socket
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import BadParameter, Context, Option
 
 from ..core.protocol import DEFAULT_PORT
-from ..engines.base import Engine
-from ..engines.load import load_engine
+from ..engines.base import Engine, OfflineEngine
+from ..engines.load import choose_offline_model, load_engine, load_offline_engine
 from ..engines.voices import load_voice_printer
 from ..server import Server
 from ..server.access import check_exposure
 from ..server.app import DEFAULT_MAX_STREAMS
 from . import terminal
-from .options import Device, EngineName, Model
+from .options import Device, EngineName, Model, VllmSettings, parse_vllm_settings
 
 logger = logging.getLogger(__name__)
+
+NO_MODEL = "none"
 
 DRAIN_TIMEOUT_S = 25.0
 """Kubernetes kills a container 30 s after its SIGTERM."""
@@ -29,8 +31,16 @@ DRAIN_TIMEOUT_S = 25.0
 def serve(
     context: Context,
     model: Model = None,
+    offline_model: Annotated[
+        str | None,
+        Option(
+            help=f"For whole recordings, or `{NO_MODEL}`. By default, one is served where the GPU "
+            f"holds both models. `--model {NO_MODEL}` serves it alone."
+        ),
+    ] = None,
     engine_name: EngineName = None,
     device: Device = None,
+    vllm: VllmSettings = None,
     host: Annotated[str, Option(help="Any but loopback needs VIBEASR_API_KEY.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
     max_streams: Annotated[
@@ -45,18 +55,35 @@ def serve(
     api_key = os.environ.get("VIBEASR_API_KEY", "").strip() or None
     check_exposure(host, api_key)
     _check_address(host, port)
-    logger.info("Loading %s", model or "the best model for this machine")
+    runtime = {"engine": engine_name, "device": device, "vllm": parse_vllm_settings(vllm)}
     with terminal.ending_on_ctrl_c():
-        engine = load_engine(model, engine=engine_name, device=device)
+        engine, offline = _load(model, offline_model, runtime)
     server = Server(
         engine,
+        offline=offline,
         host=host,
         port=port,
         api_key=api_key,
         max_streams=max_streams,
         load_voice_printer=load_voice_printer,
     )
-    asyncio.run(_serve(server, engine, announce))
+    asyncio.run(_serve(server, [loaded for loaded in (engine, offline) if loaded], announce))
+
+
+def _load(
+    model: str | None, offline_model: str | None, runtime: dict[str, Any]
+) -> tuple[Engine | None, OfflineEngine | None]:
+    if model == NO_MODEL and offline_model in (None, NO_MODEL):
+        raise BadParameter("there is nothing to serve: add --offline-model", param_hint="--model")
+    offline_model = offline_model or choose_offline_model(model, runtime["device"])
+    offline = None
+    if offline_model and offline_model != NO_MODEL:
+        logger.info("Loading %s", offline_model)
+        offline = load_offline_engine(offline_model, **runtime)
+    if model == NO_MODEL:
+        return None, offline
+    logger.info("Loading %s", model or "the best model for this machine")
+    return load_engine(model, beside=offline, **runtime), offline
 
 
 def _check_address(host: str, port: int) -> None:
@@ -71,7 +98,9 @@ def _check_address(host: str, port: int) -> None:
         ) from error
 
 
-async def _serve(server: Server, engine: Engine, announce: Callable[[str], None]) -> None:
+async def _serve(
+    server: Server, engines: list[Engine | OfflineEngine], announce: Callable[[str], None]
+) -> None:
     """Ctrl-C stops at once. SIGTERM first lets each stream finish its utterance."""
     terminated = asyncio.Event()
     loop = asyncio.get_running_loop()
@@ -84,7 +113,8 @@ async def _serve(server: Server, engine: Engine, announce: Callable[[str], None]
             await server.drain(DRAIN_TIMEOUT_S)
     finally:
         signal.signal(signal.SIGTERM, previous)
-        await engine.aclose()
+        for engine in engines:
+            await engine.aclose()
 
 
 def _log_address(url: str) -> None:

@@ -21,6 +21,15 @@ def test_the_chunks_are_the_references(vibeasr, golden, case):
     assert json.loads(out) == [chunk["text"] for chunk in expected["chunks"]]
 
 
+def test_an_offline_checkpoint_prints_its_raw_output(vibeasr, golden):
+    expected = json.loads((golden / "expected" / "offline" / "hotwords.json").read_bytes())
+    options = ["--model", golden / "offline", "--keyterms", expected["context_info"]]
+
+    outcome = vibeasr("decode", golden / "clips" / "hotwords.wav", "--device", "cpu", *options)
+
+    assert (outcome.status, outcome.out) == (0, expected["raw"] + "\n")
+
+
 def test_a_bad_file_is_reported_before_the_model_is_looked_for(vibeasr, tmp_path):
     outcome = vibeasr("decode", tmp_path / "gone.wav", "--model", tmp_path / "no-model")
 
@@ -29,6 +38,7 @@ def test_a_bad_file_is_reported_before_the_model_is_looked_for(vibeasr, tmp_path
 
 def test_a_model_without_chunks_is_refused(vibeasr, golden, monkeypatch):
     monkeypatch.setattr("livekit_vibeasr.cli.decode.load_engine", lambda *_, **__: ToneEngine())
+    monkeypatch.setattr("livekit_vibeasr.cli.decode.is_offline", lambda model: False)
 
     outcome = vibeasr("decode", golden / "clips" / "pause.wav", "--model", CPU_MODEL)
 

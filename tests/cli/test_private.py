@@ -22,6 +22,7 @@ def loader(tmp_path, monkeypatch):
             "engine = types.SimpleNamespace(aclose=lambda: asyncio.sleep(0))\n"
             f"def load_engine(model, **_): {body}\n"
             "load.load_engine = load_engine\n"
+            "load.choose_offline_model = lambda *_: None\n"
         )
         monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
 

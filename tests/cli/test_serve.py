@@ -78,7 +78,7 @@ def test_the_server_obeys_its_options_and_drains_on_sigterm(vibeasr, loads, monk
         )
 
     assert visit.result() == [401, "ready", "error", "drain", 503]
-    assert loads == [("a/b", {"engine": None, "device": "cpu"})]
+    assert loads == [("a/b", {"engine": None, "device": "cpu", "vllm": {}, "beside": None})]
     assert (status, out) == (0, "")
     assert f"Listening on ws://127.0.0.1:{port}" in err
     assert "secret" not in err

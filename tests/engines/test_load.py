@@ -7,13 +7,17 @@ import huggingface_hub
 import pytest
 import torch
 
+from livekit_vibeasr.engines import load
 from livekit_vibeasr.engines.base import ModelError
 from livekit_vibeasr.engines.load import (
     CPU_MODEL,
     CPU_MODEL_REVISION,
     GPU_MODEL,
+    OFFLINE_MODEL,
     choose_model,
+    choose_offline_model,
     load_engine,
+    load_offline_engine,
     locate,
 )
 
@@ -87,6 +91,69 @@ async def test_a_folders_files_decide_the_engine(golden):
     await engine.aclose()
 
     assert engine.info.labels and not engine.info.word_times
+
+
+@pytest.mark.parametrize(
+    ("free_gib", "model", "device", "offline"),
+    [
+        (70, None, None, OFFLINE_MODEL),
+        (44, GPU_MODEL, "cuda:1", OFFLINE_MODEL),
+        (39, None, None, None),
+        (70, None, "cpu", None),
+        (70, CPU_MODEL, None, None),
+    ],
+)
+def test_the_offline_model_is_on_where_the_gpu_holds_both(
+    monkeypatch, free_gib, model, device, offline
+):
+    fit_gpu(monkeypatch, free_gib=free_gib)
+
+    assert choose_offline_model(model, device) == offline
+
+
+async def test_two_models_on_a_device_share_its_queue(golden):
+    offline = load_offline_engine(str(golden / "offline"), device="cpu")
+    engine = load_engine(str(golden / "streaming"), device="cpu", beside=offline)
+    await engine.aclose()
+    await offline.aclose()
+
+    assert engine.thread is offline.thread
+
+
+def test_each_kind_of_checkpoint_is_sent_to_its_own_option(golden):
+    with pytest.raises(ModelError, match="serve it with --offline-model"):
+        load_engine(str(golden / "offline"))
+    with pytest.raises(ModelError, match="not an offline checkpoint"):
+        load_offline_engine(str(golden / "streaming"))
+
+
+@pytest.mark.parametrize(
+    ("installed", "engine", "device", "on_vllm"),
+    [
+        (True, None, "cuda:1", True),
+        (True, None, "cpu", False),
+        (True, None, "mps", False),
+        (True, "transformers", "cuda", False),
+        (True, "vllm", "cpu", True),
+        (False, None, "cuda", False),
+    ],
+)
+def test_vllm_is_the_default_on_a_gpu(monkeypatch, golden, installed, engine, device, on_vllm):
+    monkeypatch.setattr(load, "_has_vllm", lambda: installed)
+    monkeypatch.setattr("livekit_vibeasr.engines.vibevoice.engine.load", lambda _, **given: given)
+
+    given = load_engine(str(golden / "streaming"), engine=engine, device=device)
+
+    assert given["vllm"] == ({} if on_vllm else None)
+
+
+def test_vllm_is_never_asked_for_in_vain(monkeypatch, golden):
+    monkeypatch.setattr(load, "_has_vllm", lambda: False)
+
+    with pytest.raises(ModelError, match=r"\[vllm\] extra"):
+        load_engine(GPU_MODEL, engine="vllm")
+    with pytest.raises(ModelError, match="add --engine vllm"):
+        load_engine(str(golden / "streaming"), vllm={"tensor_parallel_size": 2})
 
 
 def test_a_pinned_model_is_downloaded_once_and_then_needs_no_network(hub):

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _ARCHITECTURE = "VibeVoiceForASRStreamingTraining"
 _OTHER_KINDS = {
-    "VibeVoiceForASRTraining": "the offline VibeVoice-ASR model",
+    "VibeVoiceForASRTraining": "the offline model (--offline-model takes its -HF release)",
     "VibeVoiceForConditionalGeneration": "a text-to-speech model",
 }
 

@@ -40,6 +40,16 @@ class Request:
     priority: Priority
     until: Callable[[Sequence[int]], object] | None = None
 
+    def take(self, new: Iterable[int], tokens: list[int]) -> bool:
+        """Append as much as belongs to the answer, and return whether that has ended."""
+        for token in new:
+            if token in self.stop_ids:
+                return True
+            tokens.append(token)
+            if (self.until and self.until(tokens)) or len(tokens) >= self.max_tokens:
+                return True
+        return False
+
 
 class DecoderSession(Protocol):
     """A series of requests that mostly share their history, made one at a time.

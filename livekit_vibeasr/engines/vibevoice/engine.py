@@ -1,7 +1,8 @@
 """VibeVoice-ASR-Streaming behind the engine interface."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,24 +18,35 @@ from .recognizer import Counters, VibeVoiceRecognizer
 from .releases import LANGUAGES
 from .sequence import MAX_CHUNK_TOKENS, Sequencer
 from .transformers_decoder import TransformersDecoder
+from .vllm.launch import start_live
 
 
 class VibeVoiceEngine:
     interim_rest = 1.0
 
-    def __init__(self, checkpoint: Checkpoint, *, name: str) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        *,
+        name: str,
+        decoder: Decoder | None = None,
+        thread: InferenceThread | None = None,
+    ) -> None:
+        """Without a `decoder`, transformers runs it. A `thread` stays its owner's to close."""
         self.info = ModelInfo(
             name=name, languages=LANGUAGES, labels=True, word_times=False, keyterms=True
         )
         self.checkpoint = checkpoint
         self.counters = Counters()
-        self.thread = InferenceThread("vibevoice")
-        self.encoder = Encoder(checkpoint.network, self.thread)
-        decoder = TransformersDecoder(checkpoint.network, self.thread)
-        self.decoder: Decoder = decoder
+        self.thread = thread or InferenceThread("vibevoice")
+        self._owns_thread = thread is None
+        self.decoder = decoder or TransformersDecoder(checkpoint.network, self.thread)
+        size = checkpoint.geometry.window_samples
+        self.encoder = Encoder(checkpoint.network, self.thread, size, self.decoder.device)
         # The first run sets up kernels and pages the weights in; no caller should wait for that.
-        silence = np.zeros(checkpoint.geometry.window_samples, dtype=np.float32)
-        decoder.warm_up([*checkpoint.vocabulary.prompt(()), self.encoder.encode_blocking(silence)])
+        silence = self.encoder.encode_blocking([np.zeros(size, dtype=np.float32)])
+        if isinstance(self.decoder, TransformersDecoder):
+            self.decoder.warm_up([*checkpoint.vocabulary.prompt(()), *silence])
 
     def open(self, options: Open) -> VibeVoiceRecognizer:
         geometry = self.checkpoint.geometry
@@ -65,20 +77,33 @@ class VibeVoiceEngine:
 
     async def aclose(self) -> None:
         await self.decoder.aclose()
-        await self.thread.aclose()
+        if self._owns_thread:
+            await self.thread.aclose()
 
     def _sequencer(self) -> Sequencer:
         return Sequencer(self.checkpoint.vocabulary, self.encoder, self.decoder.session())
 
 
 def load(
-    folder: Path, *, name: str, device: str, dtype: torch.dtype | None = None
+    folder: Path,
+    *,
+    name: str,
+    device: str,
+    dtype: torch.dtype | None = None,
+    vllm: Mapping[str, Any] | None = None,
+    thread: InferenceThread | None = None,
 ) -> VibeVoiceEngine:
     """Load a streaming checkpoint. This blocks.
+
+    Args:
+        vllm: Run the decoder on vLLM, with these engine arguments beside ours.
+        thread: That of an offline model on the same device, which then gives way to this one.
 
     Raises:
         ModelError: The folder holds another kind of checkpoint, or a damaged one.
     """
-    return VibeVoiceEngine(
-        read_checkpoint(folder, name=name, device=device, dtype=dtype), name=name
+    checkpoint = read_checkpoint(
+        folder, name=name, device=device, dtype=dtype, decoder=vllm is None
     )
+    decoder = None if vllm is None else start_live(folder, checkpoint.network, vllm)
+    return VibeVoiceEngine(checkpoint, name=name, decoder=decoder, thread=thread)

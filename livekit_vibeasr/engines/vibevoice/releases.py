@@ -5,7 +5,6 @@ REVISIONS = {
     "microsoft/VibeVoice-ASR-Streaming-1.5B": "4262d23d8a539a6530cf64fbd0b1751ef9a30853",
 }
 
-OFFLINE_MODEL = "microsoft/VibeVoice-ASR-HF"
-OFFLINE_REVISION = "f22241c2062b3b25272bf117397e03d73381037a"
+OFFLINE_REVISIONS = {"microsoft/VibeVoice-ASR-HF": "f22241c2062b3b25272bf117397e03d73381037a"}
 
 LANGUAGES = ("de", "en", "es", "fr", "it", "ja", "ko", "pt", "ru", "zh")

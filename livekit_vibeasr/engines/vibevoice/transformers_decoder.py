@@ -113,12 +113,8 @@ def _generate(
 ) -> Iterator[bool]:
     """Append the answer to `tokens`, and yield between two forward passes."""
     for predicted in _greedy(cache, request.history, draft):
-        for token in predicted:
-            if token in request.stop_ids:
-                return
-            tokens.append(token)
-            if (request.until and request.until(tokens)) or len(tokens) >= request.max_tokens:
-                return
+        if request.take(predicted, tokens):
+            return
         yield True
 
 

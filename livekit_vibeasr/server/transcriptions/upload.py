@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, cast
 
 import numpy as np
 from aiohttp import web
@@ -36,7 +36,7 @@ async def read_upload(request: web.Request) -> tuple[Options, Pcm]:
         if not isinstance(upload := form.get("file"), web.FileField):
             message = "send the audio as a multipart form's `file`, with a file name"
             raise Rejection(400, "missing_file", message, "file")
-        return options, await asyncio.to_thread(_decode, upload.file)
+        return options, await asyncio.to_thread(_decode, cast(BinaryIO, upload.file))
 
 
 async def _read_form(request: web.Request) -> Mapping[str, Any]:

@@ -10,15 +10,15 @@ import torch
 from transformers import AutoFeatureExtractor
 
 from livekit_vibeasr.core.offline import MAX_DURATION_S
-from livekit_vibeasr.core.protocol import Open
 from livekit_vibeasr.engines.base import ModelError, Priority
 from livekit_vibeasr.engines.vibevoice import transformers_decoder, weights
 from livekit_vibeasr.engines.vibevoice.decoder import AudioItem
+from livekit_vibeasr.engines.vibevoice.engine import VibeVoiceEngine
 from livekit_vibeasr.engines.vibevoice.offline import engine as offline_engine
 from livekit_vibeasr.engines.vibevoice.offline import features
 from tests.support.vibevoice import OFFLINE_MINIATURE, TOLERANCE, read_clip
 
-from .driving import OFFLINE_CASES, read_case, read_offline_case
+from .driving import OFFLINE_CASES, read_offline_case
 
 
 async def prompt_of(offline, audio, context):
@@ -96,15 +96,13 @@ async def test_audio_outside_the_limits_is_refused(offline, num_samples):
 
 async def test_a_final_waits_for_one_offline_pass_at_most(engine, offline, monkeypatch):
     monkeypatch.setattr(transformers_decoder, "PREFILL_POSITIONS", 80)
-    sharing = offline_engine.VibeVoiceOfflineEngine(
-        offline.checkpoint, name="", thread=engine.thread
-    )
+    sharing = VibeVoiceEngine(engine.checkpoint, name="live", thread=offline.thread)
     case, loop, passes, finals = read_offline_case("pause"), asyncio.get_running_loop(), [], []
 
     async def final():
         queued_at = len(passes)
         finals.append(
-            asyncio.create_task(engine.thread.run(lambda: len(passes) - queued_at, Priority.FINAL))
+            asyncio.create_task(sharing.thread.run(lambda: len(passes) - queued_at, Priority.FINAL))
         )
         await asyncio.sleep(0)
 
@@ -114,13 +112,12 @@ async def test_a_final_waits_for_one_offline_pass_at_most(engine, offline, monke
 
     layer = offline.checkpoint.network.model.language_model.layers[-1]
     with layer.register_forward_hook(on_pass):
-        assert await sharing.transcribe(case.audio, "") == case.transcript
+        assert await offline.transcribe(case.audio, "") == case.transcript
     await sharing.aclose()
 
     assert set(await asyncio.gather(*finals)) == {0}
     assert max(passes) <= 80 < len(case.prompt_ids)
-    live = await engine.open(Open()).settle(read_case("meeting").audio[:83_200])
-    assert live.segments
+    assert await offline.thread.run(lambda: "still open", Priority.OFFLINE)
 
 
 async def test_a_cancelled_job_stops_within_a_pass(offline):

@@ -1,7 +1,9 @@
 """VibeVoice-ASR behind the offline engine interface."""
 
 import asyncio
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ....core.audio import Waveform, to_seconds
 from ....core.offline import MAX_DURATION_S
@@ -10,6 +12,7 @@ from ...thread import InferenceThread
 from ..checkpoint import OfflineCheckpoint, read_offline_checkpoint
 from ..decoder import Decoder, Item, Request, count_positions
 from ..transformers_decoder import TransformersDecoder
+from ..vllm.launch import start_offline
 from .answer import Answer
 from .features import encode_recording
 
@@ -26,14 +29,13 @@ SPARE_TOKENS = 2048
 
 class VibeVoiceOfflineEngine:
     def __init__(
-        self, checkpoint: OfflineCheckpoint, *, name: str, thread: InferenceThread | None = None
+        self, checkpoint: OfflineCheckpoint, *, name: str, decoder: Decoder | None = None
     ) -> None:
-        """Given the thread of a live model on the same device, it works when that is idle."""
+        """Without a `decoder`, transformers runs it."""
         self.name = name
         self.checkpoint = checkpoint
-        self.thread = thread or InferenceThread("vibevoice-offline")
-        self.decoder: Decoder = TransformersDecoder(checkpoint.network, self.thread)
-        self._owns_thread = thread is None
+        self.thread = InferenceThread("vibevoice")
+        self.decoder = decoder or TransformersDecoder(checkpoint.network, self.thread)
 
     async def transcribe(self, audio: Waveform, context: str) -> Transcript:
         vocabulary, duration_s = self.checkpoint.vocabulary, to_seconds(len(audio))
@@ -77,8 +79,7 @@ class VibeVoiceOfflineEngine:
 
     async def aclose(self) -> None:
         await self.decoder.aclose()
-        if self._owns_thread:
-            await self.thread.aclose()
+        await self.thread.aclose()
 
     async def _prompt(self, audio: Waveform, context: str) -> tuple[Item, ...]:
         network, duration_s = self.checkpoint.network, to_seconds(len(audio))
@@ -92,12 +93,17 @@ class VibeVoiceOfflineEngine:
 
 
 def load(
-    folder: Path, *, name: str, device: str, thread: InferenceThread | None = None
+    folder: Path, *, name: str, device: str, vllm: Mapping[str, Any] | None = None
 ) -> VibeVoiceOfflineEngine:
-    """Load an offline checkpoint. This blocks.
+    """Load an offline checkpoint, on vLLM if `vllm` holds its settings. This blocks.
 
     Raises:
         ModelError: The folder holds a damaged checkpoint.
     """
-    checkpoint = read_offline_checkpoint(folder, name=name, device=device, dtype=None)
-    return VibeVoiceOfflineEngine(checkpoint, name=name, thread=thread)
+    checkpoint = read_offline_checkpoint(
+        folder, name=name, device=device, dtype=None, decoder=vllm is None
+    )
+    decoder = (
+        None if vllm is None else start_offline(folder, checkpoint.network, vllm, MAX_POSITIONS)
+    )
+    return VibeVoiceOfflineEngine(checkpoint, name=name, decoder=decoder)

@@ -1,0 +1,88 @@
+"""The decoder on vLLM. Each request carries its whole history, and vLLM's caches skip the old part.
+
+Eviction from those caches costs time and never changes a result, so a session holds nothing.
+"""
+
+import asyncio
+import contextlib
+import itertools
+from typing import Any, Self
+
+from vllm import SamplingParams
+from vllm.sampling_params import RequestOutputKind
+
+from ...base import InterimDropped, Priority
+from ..decoder import AudioItem, Request
+from .inputs import MODALITY, SLOT
+
+ATTEMPTS = 3
+
+
+class VllmDecoder:
+    """Owns `llm`, which is vLLM's `AsyncLLM`, and whatever `cleanup` holds."""
+
+    device = "cpu"
+
+    def __init__(self, llm: Any, cleanup: contextlib.ExitStack) -> None:
+        self.llm = llm
+        self._cleanup = cleanup
+        self._numbers = itertools.count()
+        self._num_running = 0
+        # Priority orders the queue but takes no slot from a running request, so half stay free.
+        self._interim_slots = max(1, llm.vllm_config.scheduler_config.max_num_seqs // 2)
+
+    def session(self) -> Self:
+        return self
+
+    def release(self) -> None:
+        """vLLM frees what was used longest ago, when it needs the room."""
+
+    async def generate(self, request: Request) -> tuple[int, ...]:
+        if request.priority is Priority.INTERIM and self._num_running >= self._interim_slots:
+            raise InterimDropped
+        self._num_running += 1
+        try:
+            # A request that was cancelled on its way to vLLM leaves its audio marked as sent.
+            # The next one to use that audio fails, which clears the mark.
+            for _ in range(ATTEMPTS):
+                if (tokens := await self._attempt(request)) is not None:
+                    return tokens
+        finally:
+            self._num_running -= 1
+        raise RuntimeError(f"vLLM failed a request {ATTEMPTS} times: see its log")
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self._cleanup.close)
+
+    async def _attempt(self, request: Request) -> tuple[int, ...] | None:
+        (prompt,) = await self.llm.renderer.render_cmpl_async([to_prompt(request)])
+        sampling = SamplingParams(
+            temperature=0,
+            max_tokens=request.max_tokens,
+            stop_token_ids=list(request.stop_ids),
+            detokenize=False,
+            output_kind=RequestOutputKind.DELTA,
+            skip_clone=True,
+        )
+        name = str(next(self._numbers))
+        outputs = self.llm.generate(prompt, sampling, name, priority=int(request.priority))
+        tokens: list[int] = []
+        # Closing the generator before its end aborts the request.
+        async with contextlib.aclosing(outputs):
+            async for output in outputs:
+                (completion,) = output.outputs
+                if request.take(completion.token_ids, tokens):
+                    return tuple(tokens)
+                if completion.finish_reason == "length":
+                    raise ValueError("the context is full: give vLLM a higher max_model_len")
+        return None
+
+
+def to_prompt(request: Request) -> dict[str, Any]:
+    """Every item's tensor is always given. Only those that vLLM lacks are sent to it."""
+    audio = [item for item in request.history if isinstance(item, AudioItem)]
+    return {
+        "prompt_token_ids": [item if isinstance(item, int) else SLOT for item in request.history],
+        "multi_modal_data": {MODALITY: [item.features for item in audio]},
+        "multi_modal_uuids": {MODALITY: [item.id for item in audio]},
+    }
