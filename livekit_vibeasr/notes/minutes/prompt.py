@@ -130,7 +130,7 @@ def read_reply(reply: str) -> dict[str, list[object]]:
             found, _ = json.JSONDecoder(strict=False).raw_decode(reply, start.start())
         except (ValueError, RecursionError):
             continue
-        if any(section in found for section in SECTIONS):
+        if any(key in found for key in (*SECTIONS, "revised")):
             return {
                 key: value if isinstance(value, list) else [value]
                 for key, value in found.items()

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any
@@ -124,7 +124,7 @@ def _notices(minutes: Minutes) -> Iterator[str]:
     for part in minutes.failed_parts:
         yield f"There are no notes on lines {part.first_line} to {part.last_line}: {part.reason}."
     if total := sum(minutes.rejected.values()):
-        faults: Iterable[str] = (f"{n} {_FAULTS[fault]}" for fault, n in minutes.rejected.items())
+        faults = (f"{n} {_FAULTS[fault]}" for fault, n in minutes.rejected.items())
         yield f"Left out {_count(total, 'item')} that the LLM wrote: {', '.join(faults)}."
 
 

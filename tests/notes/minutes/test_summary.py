@@ -103,7 +103,7 @@ async def test_a_decision_that_a_later_part_reverses_says_so():
             return cite_first(rows)
         revision = {"earlier": 1, "lines": [150], "quote": "review item 150"}
         invented = [revision | {"quote": "never said this aloud"}, revision | {"earlier": 9}]
-        return {"summary": [], "revised": [revision, *invented]}
+        return {"revised": [revision, *invented]}
 
     minutes = await summarize(long_meeting(150), Replier(answer))
     assert minutes.decisions[0].revised.line == 150
