@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .conversation.conversation import Conversation as Conversation
     from .conversation.floor.policies import Addressed as Addressed
     from .conversation.floor.policies import Host as Host
     from .conversation.floor.policies import OpenFloor as OpenFloor
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from .stt import turn_handling as turn_handling
 
 _HOMES = {
+    "conversation.conversation": ["Conversation"],
     "conversation.floor.policies": ["Addressed", "Host", "OpenFloor"],
     "conversation.floor.policy": ["Decision", "FloorPolicy", "Ruling", "Scene", "Turn"],
     "core.utterance": ["Speaker", "TimedWord", "Utterance"],

@@ -46,7 +46,9 @@ class EchoGuard:
             return False
         # A short turn after the agent has stopped is an answer: "Tea or coffee?" "Coffee."
         late_s = DELAY_S if len(heard) >= _OWN_WORDS else 0.0
-        during = [s for s in self._spoken if s.start_s < turn.end_s and turn.start_s < s.end_s + late_s]
+        during = [
+            s for s in self._spoken if s.start_s < turn.end_s and turn.start_s < s.end_s + late_s
+        ]
         if not during or turn.end_s > during[-1].end_s + DELAY_S:
             return False
         said = [word.text for speech in during for word in split(speech.text)]

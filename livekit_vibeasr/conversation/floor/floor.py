@@ -21,6 +21,7 @@ class Floor:
     Attributes:
         replying: False makes every turn context.
         waiting: The requests not yet answered, in the order they will be; one for each person.
+        interruptible: Whether the agent may be stopped just now.
         answering: Whose request the agent is working on or speaking about.
     """
 
@@ -28,6 +29,7 @@ class Floor:
         self.policy = policy
         self.echo = EchoGuard(policy.names)
         self.replying = True
+        self.interruptible = True
         self.waiting: list[Turn] = []
         self.answering: Speaker | None = None
         self.agent_said = ""
@@ -68,7 +70,9 @@ class Floor:
         # Someone who began before the agent did is not talking over it, and so waits.
         over_agent = self._speaking_since_s is not None and turn.start_s >= self._speaking_since_s
         interrupts = holds_floor or (decision.action == "interrupt" and over_agent)
-        return replace(decision, action="interrupt" if interrupts else "answer")
+        return replace(
+            decision, action="interrupt" if interrupts and self.interruptible else "answer"
+        )
 
     def record(self, turn: Turn, decision: Decision) -> None:
         if decision.action == "ignore":
@@ -94,12 +98,16 @@ class Floor:
         if self._speaking_since_s is None:
             self._speaking_since_s = at_s
 
+    def agent_falls_silent(self, at_s: float) -> None:
+        if self._speaking_since_s is not None:
+            self._speaking_since_s, self._quiet_since_s = None, at_s
+        self.echo.silent(at_s)
+
     def agent_finished(self, at_s: float) -> None:
+        self.agent_falls_silent(at_s)
         if self.answering and self.answering.identity in self._people:
             self._answered_s[self.answering.id] = at_s
-        if self._speaking_since_s is not None:
-            self._quiet_since_s = at_s
-        self.answering = self._speaking_since_s = None
+        self.answering = None
 
     def _waiting_from(self, speaker: Speaker) -> Turn | None:
         return next((turn for turn in self.waiting if turn.speaker.id == speaker.id), None)

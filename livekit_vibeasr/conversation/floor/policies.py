@@ -68,11 +68,15 @@ class Addressed(FloorPolicy):
             if _answers_a_who_question(words, turn, scene):
                 return Decision("unsure", "the name may answer someone's question")
             return Decision("interrupt", "called by name")
-        if "called" in uses(words, [*_names_around(turn, scene), *en.GROUPS], self.names):
+        others = uses(words, [*_names_around(turn, scene), *en.GROUPS], self.names)
+        # "Who should do it?" "Ben."
+        if "called" in others and not (len(words) == 1 and _agent_asked(scene)):
             return Decision("listen", "spoken to someone else")
         if "mentioned" in named:
             return Decision("listen", "spoken about the agent")
         follow_up = self._follow_up(words, turn, scene)
+        if follow_up and "unclear" in others and not sentences.is_request(words):
+            return Decision("unsure", "may be spoken to someone else")
         if named and not (follow_up and follow_up.answers):
             return Decision("unsure", "the name may have been called")
         return follow_up or Decision("listen", "not spoken to the agent")
@@ -84,7 +88,7 @@ class Addressed(FloorPolicy):
         since = _since_request(turn.speaker, scene)
         if any(ruling.turn.speaker.id == turn.speaker.id for ruling in since):
             return Decision("unsure", "has turned to someone else since the answer")
-        asked = scene.agent_said.rstrip().endswith(("?", "？")) and not since
+        asked = _agent_asked(scene) and not since
         if sentences.is_backchannel(words) and not asked:
             if since or not sentences.contains(words, en.CONSENT):
                 return Decision("listen", "an acknowledgement")
@@ -134,10 +138,15 @@ def _since_request(speaker: Speaker, scene: Scene) -> list[Ruling]:
     return since
 
 
+def _agent_asked(scene: Scene) -> bool:
+    return scene.agent_said.rstrip().endswith(("?", "？"))
+
+
 def _is_for_the_room(words: Words) -> bool:
     """As in "does anyone mind?" or "see, it says Friday"."""
     rest = sentences.after(words, en.LEAD_INS | en.BACKCHANNELS | {"see"})
-    reports = len(rest) > 1 and rest[0].text in ("it", "she", "he") and rest[1].text in en.REPORTING
+    verb = sentences.after(rest[1:], en.ADVERBS)
+    reports = bool(verb) and rest[0].text in ("it", "she", "he") and verb[0].text in en.REPORTING
     return reports or sentences.contains(words, en.TO_THE_ROOM)
 
 

@@ -112,7 +112,9 @@ class Turns:
 
     def deadlines(self) -> list[float]:
         """The times at which something changes though nothing is heard."""
-        return [t for each in self._open.values() for t in (self._due_s(each), each.heard_s + STALE_S)]
+        return [
+            t for each in self._open.values() for t in (self._due_s(each), each.heard_s + STALE_S)
+        ]
 
     def _due_s(self, each: _Open) -> float:
         return float("inf") if each.sounding or each.due_s is None else each.due_s

@@ -76,7 +76,7 @@ INTRANSITIVES = _set("""think know mean say said agree help stop go repeat under
 CLOSERS = (
     POINTERS
     | TIMES
-    | _set("""me us you please again now then there here right wrong enough job work much lot one
+    | _set("""me us you please again now then there here right wrong enough job work much lot
     question instead too though help thanks sorry correct true helpful second moment sec idea
     time think mind""")
 )
@@ -85,10 +85,10 @@ CLOSERS = (
 ROLES = _set("""assistant bot agent ai app tool thing system model software product name one best
     worst only reason same new voice friend dog cat project""")
 ADJECTIVES = _set("""new old little big weird bad strange slight terrible awful loud fresh dried
-    poor stupid own other whole""")
+    poor stupid own other whole one""")
 GROUPS = _set("""guys you_guys everyone everybody folks team y'all you_two you_all people kids dude
     mate honey babe mom mum dad buddy""")
-TO_THE_ROOM = _set("""you_guys you_two you_all y'all any_of_you either_of_you both_of_you all_of_you
+TO_THE_ROOM = _set("""guys you_two you_all y'all any_of_you either_of_you both_of_you all_of_you
     does_anyone does_anybody did_anyone did_anybody can_someone can_somebody could_someone
     can_anyone has_anyone anyone_else anybody_else anyone_want anyone_have anyone_know does_everyone
     is_everyone can_everyone did_everyone who_wants shall_we told_you let's_move_on let's_get_back

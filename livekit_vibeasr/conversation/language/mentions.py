@@ -1,5 +1,6 @@
 """Finds names in a turn, and tells calling someone from talking about them."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -114,8 +115,9 @@ class _Mention:
             return "mentioned"
         if self.name.text in en.EVERYDAY and not (self.set_off_before and self.set_off_after):
             # Someone named Will or Mark is not called by "will it rain" or "mark it done".
-            called = self.set_off_before and self.next == "question"
-            return "called" if called or (self.set_off_after and self.name.capitalised) else None
+            if self.set_off_after and self.name.capitalised:
+                return self._closing()
+            return "called" if self.set_off_before and self.next == "question" else None
         if self.set_off_before:
             return self._alone() if self.set_off_after else self._opening()
         return self._closing() if self.set_off_after else self._inside()
@@ -133,14 +135,14 @@ class _Mention:
         runs_on = bool(self.after) and not self.name.ends_sentence
         following = self.after[0].text if runs_on else ""
         previous = self.before[-1].text if self.stem else ""
-        if self.stem and following in ("and", "or", "which", "who") and self.next != "command":
+        if self.stem and following in ("and", "or", "which", "who") and not self._goes_on_asking():
             return "called" if is_request(self.stem) or self._asks_you() else "mentioned"
         if self.asks:
             return "called"
         if runs_on and self.next == "predicate" and not is_request(self.before):
             rest = first_sentence(self.after)
             return "called" if rest[-1].mark == "?" or following == "and" else "mentioned"
-        if runs_on and self.after[0].head in ("they", "all") and self.stem:
+        if runs_on and self._starts_a_list():
             return "mentioned"
         introduced = previous in en.ROLES - {"one", "thing", "same", "best"} | {"called", "named"}
         listed = previous in ("and", "or") and not self.stem[-1].ends_sentence
@@ -153,7 +155,10 @@ class _Mention:
         if self.next == "predicate":
             return "mentioned"
         rest = first_sentence(self.after)
-        if self.greeted or (self.next == "remark" and rest[0].text not in en.PREPOSITIONS):
+        modifies = rest[0].text in en.PREPOSITIONS or (
+            opening(rest[1:]) == "predicate" and rest[0].text in en.LEAD_INS - en.ADVERBS
+        )
+        if self.greeted or (self.next == "remark" and not modifies):
             return "called"
         if rest[0].capitalised:
             return None
@@ -163,7 +168,8 @@ class _Mention:
             if word.head in en.AUXILIARIES or word.text in en.PAST_TENSES:
                 return "mentioned"
         takes_object = len(rest) > 1 and rest[1].text in en.OBJECTS | en.PARTICLES
-        return "called" if takes_object and not rest[0].text.endswith("ing") else "unclear"
+        is_verb = not rest[0].text.endswith("ing") and rest[0].text not in en.PARTICLES
+        return "called" if takes_object and is_verb else "unclear"
 
     def _closing(self) -> Use | None:
         """With no comma before it: "what time is it nova", or "have you tried nova"."""
@@ -189,7 +195,17 @@ class _Mention:
         return "called" if (closed or thanked) and self.next != "unknown" else "unclear"
 
     def _asks_you(self) -> bool:
-        return self.next == "question" and any(word.text == "you" for word in self.after[:3])
+        pairs = itertools.pairwise(self.after[:4])
+        return self.asks and any(a.head in en.AUXILIARIES and b.text == "you" for a, b in pairs)
+
+    def _goes_on_asking(self) -> bool:
+        return self.asks and self.after[0].text == "and"
+
+    def _starts_a_list(self) -> bool:
+        """As in "Nova, Siri, Alexa, they are all alike"."""
+        first = self.after[0]
+        is_name = first.capitalised and first.head not in en.EVERYDAY
+        return first.head in ("they", "all") and bool(self.stem) or (is_name and first.mark == ",")
 
     def _is_object(self) -> bool:
         """Whether the word before needs the name to complete it."""
@@ -203,19 +219,24 @@ class _Mention:
             # "Turn it off, Nova" has its object already; "turn off Nova" has not.
             moved = texts[-4:-1]
             split_verb = previous not in ("on", "in") or {"turn", "switch", "put"} & set(texts)
-            return not (split_verb and en.OBJECTS.intersection(moved) - {"that"} or earlier == "that")
+            return not (
+                split_verb and en.OBJECTS.intersection(moved) - {"that"} or earlier == "that"
+            )
         if previous == "like" and {"what", "how"} & set(texts) and earlier not in en.SUBJECTS:
             return False
         if previous in en.INTRANSITIVES - en.TAKE_A_PERSON and "you" in texts[-3:]:
             return False
-        if previous in en.AUXILIARIES:
+        if previous in en.AUXILIARIES | {"be"}:
             return earlier not in en.POINTERS or not en.QUESTION_WORDS.intersection(texts)
+        if previous == "one" and en.OBJECTS.intersection(texts[-3:]):
+            return False
         if previous in en.PREPOSITIONS | en.ARTICLES | en.ADJECTIVES:
             return True
         if earlier in en.ARTICLES:
             return previous in en.ROLES - {"name", "one", "reason"}
-        needs_verb = earlier in en.MODALS | {"i", "we", "they", "let", "who", "someone"}
-        return previous in en.TAKE_A_PERSON or (needs_verb and previous not in _NEEDS_NO_OBJECT)
+        is_verb = previous in en.COMMANDS or earlier in _BEFORE_A_VERB
+        return previous in en.TAKE_A_PERSON or (is_verb and previous not in _NEEDS_NO_OBJECT)
 
 
-_NEEDS_NO_OBJECT = en.INTRANSITIVES | en.SUBJECTS | en.POINTERS | {"wondering", "done", "ready"}
+_BEFORE_A_VERB = en.MODALS | {"i", "we", "they", "let", "who", "someone"}
+_NEEDS_NO_OBJECT = en.INTRANSITIVES | en.SUBJECTS | en.POINTERS | en.STOPS | {"wondering", "done"}

@@ -19,6 +19,7 @@ _WITH_APOSTROPHE = {
     you're they're don't doesn't didn't isn't wasn't aren't can't couldn't won't wouldn't shouldn't
     hasn't haven't y'all""".split()
 }
+_CONTRACTION = re.compile(r"(n't|'(s|m|d|ll|re|ve))$")
 _IRREGULAR_HEADS = {"can't": "can", "cannot": "can", "won't": "will", "y'all": "y'all"}
 
 
@@ -65,6 +66,8 @@ def last_sentence(words: Words) -> Words:
 
 def _word(spelling: str, gap: str) -> Word:
     text = _WITH_APOSTROPHE.get(spelling.casefold(), spelling.casefold())
-    head = _IRREGULAR_HEADS.get(text) or text.removesuffix("n't").split("'")[0]
+    head = _IRREGULAR_HEADS.get(text) or _CONTRACTION.sub("", text)
+    if head == text and text not in _IRREGULAR_HEADS:
+        text = head = text.replace("'", "")
     mark = next((mark for mark, pattern in _MARKS if pattern.search(gap)), "")
     return Word(text, head, mark, spelling[0].isupper())

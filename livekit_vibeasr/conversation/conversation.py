@@ -1,0 +1,234 @@
+"""`Conversation`: one `AgentSession` for everyone in a room."""
+
+import asyncio
+from collections import defaultdict
+from typing import Any, Literal
+
+from livekit import rtc
+from livekit.agents import Agent, AgentSession, RunContext, RunResult, ToolError, get_job_context
+from livekit.agents.metrics import STTMetrics
+from livekit.agents.types import TOPIC_CHAT
+
+from ..core.utterance import Speaker
+from ..room.feed import Feed
+from ..room.listener import RoomListener
+from . import settings
+from .driver import Driver
+from .facade import FloorSTT
+from .floor.floor import Floor
+from .floor.policy import FloorPolicy, Ruling, Turn
+from .floor.turns import MAX_CHARS
+from .hearing import Hearing
+from .history import History
+from .lines import Lines
+from .owners import Owners
+from .tasks import Tasks
+
+CONSOLE_USER = Speaker("console", "User")
+"""Whoever speaks into the session's own audio input."""
+
+
+class Conversation(rtc.EventEmitter[Literal["decision"]]):
+    """Decides whom the agent answers, and emits "decision" with a `Ruling` for every turn.
+
+    Args:
+        listener: It may serve others too, such as a `NoteTaker`.
+        floor: Which turns get an answer.
+        history_chars: The most text that the agent remembers, besides its instructions.
+
+    Attributes:
+        stt: Pass it to the `AgentSession`.
+    """
+
+    def __init__(
+        self, listener: RoomListener, *, floor: FloorPolicy, history_chars: int = 24_000
+    ) -> None:
+        super().__init__()
+        if not isinstance(floor, FloorPolicy):
+            raise TypeError('floor must be a FloorPolicy, such as vibeasr.Addressed("Nova")')
+        if not history_chars > 0:
+            raise ValueError("history_chars must be positive")
+        self.listener = listener
+        self.stt = FloorSTT(listener, self._hear_session_audio)
+        self._floor = Floor(floor)
+        self._lines = Lines(floor.names)
+        self._hearing = Hearing(listener, self._floor, self._lines)
+        self._history = History(history_chars)
+        self._owners = Owners()
+        self._states: dict[str, dict[str, Any]] = defaultdict(dict)
+        self._readers = Tasks()
+        self._driver: Driver | None = None
+        self._feed: Feed | None = None
+        self._chat_room: rtc.Room | None = None
+        self._closing: asyncio.Task[None] | None = None
+        listener.expect_names(*floor.names)
+
+    async def start(
+        self, session: AgentSession[Any], agent: Agent, **options: Any
+    ) -> RunResult[Any] | None:
+        """Start the session with `session.start`'s options, and the listener if need be.
+
+        Raises:
+            ValueError: A setting conflicts. The message says which, and what to do.
+        """
+        if self._driver or self._closing or session.agent_state != "initializing":
+            raise RuntimeError("a Conversation starts its session itself, and only once")
+        settings.check_agent(session, self.stt, agent)
+        room_options, hears_chat = settings.room_options(options)
+        if source := options.pop("room", None) or self.listener.room:
+            job = get_job_context(required=False)
+            await self.listener.start(job if job and job.room is source else source)
+        elif job := get_job_context(required=False):
+            await self.listener.start(job)
+        if room := self.listener.room:
+            # A session host would send every participant each tool's arguments and results.
+            options = {"session_host": False, **options, "room": room, "room_options": room_options}
+            if hears_chat:
+                self._join_chat(room)
+        driver = self._bind(session)
+        try:
+            result: RunResult[Any] | None = await session.start(agent, **options)
+        except BaseException:
+            await self.aclose()
+            raise
+        driver.start()
+        return result
+
+    async def aclose(self) -> None:
+        """Stop taking turns, as happens when the session closes. The listener goes on."""
+        await asyncio.shield(self._begin_closing())
+
+    @property
+    def current_speaker(self) -> Speaker | None:
+        """Whose turn the calling code runs for: in a hook, a node, or a task they started."""
+        return self._owners.current() or self._console_user()
+
+    def speaker_of(self, context: RunContext[Any]) -> Speaker:
+        """Return the person whose turn led to a tool call.
+
+        Raises:
+            ToolError: It was nobody's turn, as in a greeting.
+        """
+        if speaker := self._owners.of(context.speech_handle) or self._console_user():
+            return speaker
+        raise ToolError("This acts for one person, and no one person has asked for it.")
+
+    def state_of(self, speaker: Speaker) -> dict[str, Any]:
+        """Return a dictionary for one person, which survives a new name or a rejoin."""
+        return self._states[speaker.id]
+
+    async def send_text(self, speaker: Speaker, text: str) -> None:
+        """Send a chat message that only one participant receives. The console prints it.
+
+        Raises:
+            ToolError: They have left, or share their device with others.
+        """
+        if speaker.voice is not None:
+            raise ToolError("This person shares a device, so a message would not be private.")
+        if self.listener.room is None:
+            print(f"To {speaker.name}: {text}")
+        elif speaker.identity in self.listener.room.remote_participants:
+            await self.listener.room.local_participant.send_text(
+                text, topic=TOPIC_CHAT, destination_identities=[speaker.identity]
+            )
+        else:
+            raise ToolError("This person has left, so the message was not sent.")
+
+    def hear_text(self, identity: str, text: str) -> None:
+        """Take typed words as a turn, if the listener hears that participant."""
+        speaker = next((s for s in self.listener.speakers if s.identity == identity), None)
+        if speaker and text.strip() and self.listening and self._driver and not self._closing:
+            now_s = self.listener.now_s
+            self._hearing.decide(Turn(speaker, text.strip(), now_s, now_s, typed=True))
+
+    @property
+    def listening(self) -> bool:
+        return self._hearing.listening
+
+    def set_listening(self, enabled: bool) -> None:
+        """While off, nothing said or typed reaches the agent. The listener goes on."""
+        self._hearing.set_listening(enabled)
+
+    @property
+    def replying(self) -> bool:
+        return self._floor.replying
+
+    def set_replying(self, enabled: bool) -> None:
+        """While off, every turn is context. Turning it off stops the reply under way."""
+        was_replying, self._floor.replying = self._floor.replying, enabled
+        if was_replying and not enabled and self._driver:
+            dropped, self._floor.waiting = self._floor.waiting, []
+            self._hearing.drop(dropped, "replying is off")
+            self._driver.stop_reply()
+
+    def _bind(self, session: AgentSession[Any]) -> Driver:
+        self._owners.follow(session)
+        self._driver = Driver(
+            session,
+            self.listener,
+            floor=self._floor,
+            hearing=self._hearing,
+            facade=self.stt,
+            lines=self._lines,
+            owners=self._owners,
+            history=self._history,
+        )
+        self._hearing.on("ruling", self._on_ruling)
+        self._hearing.start(lambda: session.input.audio_enabled)
+        self.listener.on("metrics_collected", self._on_metrics)
+        self.listener.on("closed", self._begin_closing)
+        session.on("close", self._begin_closing)
+        return self._driver
+
+    def _join_chat(self, room: rtc.Room) -> None:
+        """The session's own handler would hear one participant only."""
+        try:
+            room.register_text_stream_handler(TOPIC_CHAT, self._on_chat)
+        except ValueError:
+            raise ValueError(
+                "the room's chat has a handler already: pass RoomOptions(text_input=False), "
+                "and call conversation.hear_text() from it"
+            ) from None
+        self._chat_room = room
+
+    def _on_chat(self, reader: rtc.TextStreamReader, identity: str) -> None:
+        async def read() -> None:
+            text = ""
+            async for piece in reader:
+                text = (text + piece)[: 2 * MAX_CHARS]
+            self.hear_text(identity, text)
+
+        self._readers.start(read())
+
+    def _on_ruling(self, ruling: Ruling) -> None:
+        # Later, so that a callback which fails or flips a switch cannot upset the decision.
+        asyncio.get_running_loop().call_soon(self.emit, "decision", ruling)
+
+    def _on_metrics(self, metrics: STTMetrics) -> None:
+        self.stt.emit("metrics_collected", metrics)
+
+    def _hear_session_audio(self, frame: rtc.AudioFrame) -> None:
+        if not self._closing:
+            self._feed = self._feed or self.listener.add_track(CONSOLE_USER, "console")
+            self._feed.push_frame(frame)
+
+    def _console_user(self) -> Speaker | None:
+        """Text typed in the console goes straight to the session."""
+        alone = all(speaker == CONSOLE_USER for speaker in self.listener.speakers)
+        return CONSOLE_USER if self.listener.room is None and alone else None
+
+    def _begin_closing(self) -> asyncio.Task[None]:
+        self._closing = self._closing or asyncio.create_task(self._close())
+        return self._closing
+
+    async def _close(self) -> None:
+        self.listener.off("metrics_collected", self._on_metrics)
+        self.listener.off("closed", self._begin_closing)
+        if self._chat_room:
+            self._chat_room.unregister_text_stream_handler(TOPIC_CHAT)
+        if self._feed:
+            self._feed.close()
+        await self._readers.aclose()
+        await self._hearing.aclose()
+        if self._driver:
+            await self._driver.aclose()

@@ -1,0 +1,68 @@
+"""Whose turn each reply belongs to.
+
+The owner is a context variable, set where the session takes in a turn. Every task that the turn
+starts inherits it: the hook, the reply, its tools, a handoff. Nothing said later can change it.
+"""
+
+import contextvars
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from livekit.agents import AgentSession, SpeechCreatedEvent, UserInputTranscribedEvent
+from livekit.agents.voice import SpeechHandle
+from livekit.agents.voice.events import ToolExecutionUpdatedEvent
+
+from ..core.utterance import Speaker
+
+
+class Owners:
+    def __init__(self) -> None:
+        self._current = contextvars.ContextVar[Speaker | None]("speaker", default=None)
+        self._offered: dict[str, Speaker] = {}
+        self._replies = weakref.WeakKeyDictionary[SpeechHandle, Speaker | None]()
+        self._calls: deque[tuple[str, Speaker | None]] = deque(maxlen=256)
+
+    def follow(self, session: AgentSession[Any]) -> None:
+        session.on("user_input_transcribed", self._on_transcript)
+        session.on("speech_created", self._on_speech)
+        session.on("tool_execution_updated", self._on_tool)
+
+    def current(self) -> Speaker | None:
+        return self._current.get()
+
+    def of(self, reply: SpeechHandle) -> Speaker | None:
+        return self._replies.get(reply)
+
+    def offer(self, speaker: Speaker) -> None:
+        """Note the speaker of a transcript that is on its way to the session."""
+        self._offered[speaker.id] = speaker
+
+    def run_as(self, speaker: Speaker, work: Callable[[], object]) -> None:
+        context = contextvars.copy_context()
+        context.run(self._current.set, speaker)
+        context.run(work)
+
+    def _on_transcript(self, event: UserInputTranscribedEvent) -> None:
+        """Runs in the session's own task, from which the turn's tasks descend."""
+        self._current.set(self._offered.get(event.speaker_id or ""))
+
+    def _on_speech(self, event: SpeechCreatedEvent) -> None:
+        self._replies[event.speech_handle] = self.current()
+
+    def _on_tool(self, event: ToolExecutionUpdatedEvent) -> None:
+        """One reply may report on several people's background tools. It is then nobody's."""
+        update = event.update
+        if update.type == "tool_call_started":
+            self._calls.append((update.function_call.call_id, self.current()))
+        elif update.type == "tool_reply_updated" and update.status == "scheduled":
+            people = {
+                speaker and speaker.id
+                for call_id, speaker in self._calls
+                if any(each.startswith(f"{call_id}_") for each in update.update_ids)
+            }
+            if len(people) > 1:
+                for reply in self._replies:
+                    if reply.id == update.speech_id:
+                        self._replies[reply] = None
