@@ -79,7 +79,7 @@ class RoomWatcher:
                     self._read(publication.track, publication, participant)
         self._unreadable &= wanted
         for track in self._readers.keys() - wanted:
-            self._stop(track, GRACE_S)
+            self._stop(track, 0.0 if self._is_published(track) else GRACE_S)
 
     async def aclose(self) -> None:
         for event, handler in self._handlers.items():
@@ -88,6 +88,13 @@ class RoomWatcher:
         for track in list(self._readers):
             self._stop(track, 0.0)
         await asyncio.gather(*self._closing)
+
+    def _is_published(self, track: rtc.Track) -> bool:
+        return any(
+            publication.track is track
+            for participant in self._room.remote_participants.values()
+            for publication in participant.track_publications.values()
+        )
 
     def _update_presence(self, admitted: list[rtc.RemoteParticipant]) -> None:
         for participant in admitted:

@@ -2,9 +2,11 @@
 
 A session takes the first final after a flush for the whole answer, and in its VAD modes it
 replies to any final without waiting for the next. So finals are held back while a later flush is
-unanswered, or while the speaker has gone on after a flush, and then go out together.
+unanswered, and then go out together. With live audio they are also held while the speaker has
+gone on after a flush, and one speaker's become one, since a turn can end between any two events.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from livekit.agents import LanguageCode, stt, utils
@@ -34,7 +36,10 @@ def speech_data(
     data = stt.SpeechData(LanguageCode(language or ""), "")
     if phrases:
         template = speaker_format or "{text}"
-        data.text = " ".join(template.format(speaker=_id(p), text=p.text) for p in phrases)
+        data.text = " ".join(
+            template.format(speaker=speaker, text=" ".join(phrase.text for phrase in run))
+            for speaker, run in itertools.groupby(phrases, key=_id)
+        )
         data.speaker_id = _id(max(phrases, key=lambda phrase: len(phrase.text)))
         data.start_time = offset_s + to_seconds(phrases[0].start)
         data.end_time = offset_s + to_seconds(phrases[-1].end)
@@ -60,6 +65,7 @@ class SpeechEvents:
         wall_time: Callable[[int], float],
     ) -> None:
         self.unanswered_flushes = 0
+        self.live = True
         self._emit = emit
         self._describe = describe
         self._wall_time = wall_time
@@ -94,7 +100,7 @@ class SpeechEvents:
             case Flushed(resumed):
                 self.unanswered_flushes = max(0, self.unanswered_flushes - 1)
                 self._finals_owed += not just_finalised
-                if not self.unanswered_flushes and not resumed:
+                if not self.unanswered_flushes and not (resumed and self.live):
                     self.release()
             case SpeechEnded(offset):
                 self._ended_at = offset
@@ -111,9 +117,12 @@ class SpeechEvents:
             # An empty final would leave the interim standing, and a close would keep it.
             self._send(_Type.INTERIM_TRANSCRIPT, [])
         self._shown = False
-        for phrase in held:
-            self._send(_Type.FINAL_TRANSCRIPT, [phrase])
-        for _ in range(self._finals_owed - len(held)):
+        finals = [[phrase] for phrase in held]
+        if self.live:
+            finals = [list(run) for _, run in itertools.groupby(held, key=_id)]
+        for final in finals:
+            self._send(_Type.FINAL_TRANSCRIPT, final)
+        for _ in range(self._finals_owed - len(finals)):
             self._send(_Type.FINAL_TRANSCRIPT, [])
         self._finals_owed = 0
         if self._ended_at is not None:

@@ -20,6 +20,7 @@ from .transcriber import Transcriber
 logger = logging.getLogger(__name__)
 
 BACKLOG_S = 30 * 60
+LIVE_LEAD_S = 0.5
 
 
 class SpeechStream(stt.RecognizeStream):
@@ -41,13 +42,14 @@ class SpeechStream(stt.RecognizeStream):
         self._connected = connected
         self._offset_s: float | None = None
         self._pushed_at = time.time()
+        self._lead_s = 0.0
         self._converter = Converter()
         self._events = SpeechEvents(self._event_ch.send_nowait, self._describe, self._wall_time)
         self._transcriber = Transcriber(options, voices, self._handle, backlog_s=BACKLOG_S)
 
     def push_frame(self, frame: rtc.AudioFrame) -> None:
         self._check_open()
-        self._pushed_at = time.time()
+        self._note_pace(frame.duration)
         self._transcriber.push(self._converter.convert(frame))
 
     def flush(self) -> None:
@@ -100,6 +102,12 @@ class SpeechStream(stt.RecognizeStream):
     def _describe(self, phrases: Sequence[Phrase]) -> stt.SpeechData:
         language = self.options.language
         return speech_data(phrases, language, self._speaker_format, self._offset_s or 0.0)
+
+    def _note_pace(self, duration_s: float) -> None:
+        """Tell a microphone from a file. The margin lets the lead of one burst wear off."""
+        elapsed_s, self._pushed_at = time.time() - self._pushed_at, time.time()
+        self._lead_s = min(max(0.0, self._lead_s - 1.25 * elapsed_s) + duration_s, 2 * LIVE_LEAD_S)
+        self._events.live = self._lead_s < LIVE_LEAD_S
 
     def _wall_time(self, offset: int) -> float:
         return self._pushed_at - to_seconds(self._transcriber.position - offset)

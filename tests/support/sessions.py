@@ -64,8 +64,9 @@ class Microphone(io.AudioInput):
 
     FRAME_S = 0.02
 
-    def __init__(self):
+    def __init__(self, speed=1):
         super().__init__(label="microphone")
+        self._speed = speed
         self._audio = np.zeros(0, np.int16)
         self._said = asyncio.Event()
         self._due = None
@@ -76,7 +77,7 @@ class Microphone(io.AudioInput):
         await self._said.wait()
 
     async def __anext__(self):
-        self._due = (self._due or time.monotonic()) + self.FRAME_S
+        self._due = (self._due or time.monotonic()) + self.FRAME_S / self._speed
         await asyncio.sleep(self._due - time.monotonic())
         size = to_samples(self.FRAME_S)
         pcm, self._audio = self._audio[:size], self._audio[size:]
