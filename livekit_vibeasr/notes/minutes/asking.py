@@ -16,28 +16,24 @@ MAX_REPLY_CHARS = 32_000
 
 
 class Asker:
-    """Asks in plain words, which every server takes, until a model shows that it needs a schema."""
+    """Holds the model to a schema, where the plugin and the server both can."""
 
     def __init__(self, llm: LLM[Any]) -> None:
         self._llm = llm
-        self._may_try_schema = "response_format" in inspect.signature(llm.chat).parameters
-        self._options: dict[str, Any] = {}
+        self._takes_schema = "response_format" in inspect.signature(llm.chat).parameters
 
     async def ask(self, messages: ChatContext) -> dict[str, list[object]]:
-        try:
-            return await self._ask(messages, self._options)
-        except UnreadableReply:
-            if not self._may_try_schema:
-                raise
-        self._may_try_schema = False
-        self._options = {"response_format": Reply}
-        try:
-            return await self._ask(messages, self._options)
-        except APIError:
-            self._options = {}
-            raise UnreadableReply from None
+        if self._takes_schema:
+            try:
+                return read_reply(await self._ask(messages, response_format=Reply))
+            except APIError as error:
+                if _status(error) not in (400, 422, 500, 501):
+                    raise
+        reply = await self._ask(messages)
+        self._takes_schema = False  # Only now is it clear that the schema was the trouble.
+        return read_reply(reply)
 
-    async def _ask(self, messages: ChatContext, options: dict[str, Any]) -> dict[str, list[object]]:
+    async def _ask(self, messages: ChatContext, **options: Any) -> str:
         connection = APIConnectOptions(max_retry=2, timeout=REPLY_TIMEOUT_S)
         reply = ""
         async with (
@@ -48,28 +44,31 @@ class Asker:
                 reply += (chunk.delta and chunk.delta.content) or ""
                 if len(reply) > MAX_REPLY_CHARS:  # A model in a loop.
                     break
-        return read_reply(reply)
+        return reply
 
 
 def may_be_too_long(error: Exception) -> bool:
-    refused = isinstance(error, APIStatusError) and error.status_code in (400, 413, 422)
-    return refused or isinstance(error, UnreadableReply)
+    return _status(error) in (400, 413, 422) or isinstance(error, UnreadableReply)
 
 
 def reason_for(error: Exception) -> str:
     """Never the server's own message, which can repeat a key or the transcript."""
     if isinstance(error, UnreadableReply):
         return "the LLM's reply was not the JSON it was asked for"
-    if isinstance(error.__cause__, APIStatusError):  # The last of several attempts.
-        error = error.__cause__
-    if isinstance(error, APIStatusError):
+    if status := _status(error):
         hints = {
             400: ", as it does when a model's context is under 8,192 tokens",
             401: ": check the key",
             403: ": check the key",
             404: ": check the URL and the model's name",
         }
-        return f"the LLM's server answered {error.status_code}{hints.get(error.status_code, '')}"
+        return f"the LLM's server answered {status}{hints.get(status, '')}"
     if isinstance(error, TimeoutError | APITimeoutError):
         return "the LLM did not answer in time"
     return f"the request to the LLM failed ({type(error).__name__})"
+
+
+def _status(error: Exception) -> int | None:
+    """After several attempts, LiveKit raises a connection error caused by the last."""
+    last = error if isinstance(error, APIStatusError) else error.__cause__
+    return last.status_code if isinstance(last, APIStatusError) else None

@@ -62,16 +62,14 @@ async def test_a_refused_key_is_reported_without_the_servers_message():
     assert minutes.failed_parts[0].reason == "the LLM's server answered 401: check the key"
 
 
-async def test_a_model_that_writes_no_json_is_held_to_a_schema():
+async def test_the_model_is_held_to_a_schema():
     minutes, _ = await ask(lambda body: streamed(NOTES if "response_format" in body else "Sure!"))
     assert minutes.decisions and not minutes.failed_parts
 
 
-async def test_a_server_that_refuses_schemas_is_asked_plainly_again():
-    replies = iter(["Sure!", NOTES, '{"summary": []}'])
-
+async def test_a_server_that_refuses_schemas_is_asked_without_one():
     def answer(body):
-        return web.Response(status=400) if "response_format" in body else streamed(next(replies))
+        return web.Response(status=400) if "response_format" in body else streamed(NOTES)
 
     minutes, _ = await ask(answer)
     assert minutes.decisions and not minutes.failed_parts

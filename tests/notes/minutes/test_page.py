@@ -64,6 +64,8 @@ async def test_a_citation_jumps_to_its_line_and_plays_just_that(show):
 
 async def test_the_timeline_plays_a_speakers_nearest_line(show):
     page = await show(minutes_of(audio=AUDIO))
+    edges = "lanes => lanes.map(lane => `${lane.getBoundingClientRect().x} ${lane.clientWidth}`)"
+    assert len(set(await page.locator(".lane svg").evaluate_all(edges))) == 1
     await page.click("[data-person='李梅']")
     await expect(page.locator("#line-6.cited.playing")).to_be_in_viewport()
 
