@@ -109,6 +109,10 @@ class RoomListener(rtc.EventEmitter[EventName]):
             await source.connect()
         if self.room is room:
             return
+        if isinstance(source, JobContext) and source.is_fake_job() and room.name == "console":
+            # The console's room is a mock with no tracks. Its audio comes through `add_track`.
+            source.add_shutdown_callback(self._close_with_job)
+            return
         if self.room is not None:
             raise RuntimeError("a RoomListener hears one room: create one in each job")
         if isinstance(source, JobContext):
