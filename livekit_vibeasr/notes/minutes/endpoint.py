@@ -19,14 +19,21 @@ def openai_llm(url: str, model: str, api_key: str | None = None) -> LLM[Any]:
     Raises:
         ValueError: The URL, the model's name or the key cannot be used.
     """
-    base = URL(url.strip())
-    if base.scheme not in ("http", "https") or not base.host or base.user or base.password:
-        raise ValueError("the LLM's URL must look like http://host:port/v1, with no password in it")
     if not model.strip():
         raise ValueError("name the model that the LLM's server should use")
+    return _LLM(model=model.strip(), client=openai_client(url, api_key))
+
+
+def openai_client(url: str, api_key: str | None, service: str = "LLM") -> openai.AsyncOpenAI:
+    """Return the client behind `openai_llm`, which also suits a TTS."""
+    base = URL(url.strip())
+    if base.scheme not in ("http", "https") or not base.host or base.user or base.password:
+        raise ValueError(
+            f"the {service}'s URL must look like http://host:port/v1, with no password in it"
+        )
     key = (api_key or "").strip()
     if not (key.isascii() and key.isprintable()):
-        raise ValueError("the LLM's key has a character that no HTTP header can hold")
+        raise ValueError(f"the {service}'s key has a character that no HTTP header can hold")
 
     async def send_only_our_key(request: Any) -> None:
         # The libraries add what they find in OPENAI_* and LIVEKIT_WORKER_TOKEN, whatever the host.
@@ -35,7 +42,7 @@ def openai_llm(url: str, model: str, api_key: str | None = None) -> LLM[Any]:
         if key:
             request.headers["authorization"] = f"Bearer {key}"
 
-    client = openai.AsyncOpenAI(
+    return openai.AsyncOpenAI(
         base_url=str(base).rstrip("/").removesuffix("/chat/completions"),
         api_key="set-by-the-hook",
         max_retries=0,  # LiveKit retries.
@@ -43,7 +50,6 @@ def openai_llm(url: str, model: str, api_key: str | None = None) -> LLM[Any]:
             follow_redirects=False, event_hooks={"request": [send_only_our_key]}
         ),
     )
-    return _LLM(model=model.strip(), client=client)
 
 
 class _LLM(plugin.LLM):
