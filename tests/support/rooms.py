@@ -152,6 +152,7 @@ class LocalAgent:
     """The room's local participant. `texts` holds every text that it has sent."""
 
     identity = "agent"
+    sid = "PA_agent"
     name = "agent"
     kind = _kind("agent")
 
