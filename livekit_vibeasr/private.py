@@ -22,14 +22,14 @@ def private_server(model: str | None = None, *, offline_model: str | None = None
 
     Args:
         model: A hub name or a folder. By default, the best model for this machine.
-        offline_model: The model for whole recordings, as `vibeasr serve` takes it.
+        offline_model: The model for whole recordings, or "none". By default, one that fits.
 
     Raises:
         ModelError: The server could not start.
     """
     models = {"--model": model, "--offline-model": offline_model}
     options = [f"{option}={name}" for option, name in models.items() if name]
-    if os.environ.get("VIBEASR_URL") and not options:
+    if os.environ.get("VIBEASR_URL") and not model and offline_model in (None, "none"):
         yield
         return
     key = {"VIBEASR_API_KEY": secrets.token_urlsafe()}

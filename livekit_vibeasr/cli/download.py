@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..engines.load import choose_model, locate
+from ..engines.load import choose_model, choose_offline_model, locate
 from ..engines.voices import fetch_weights
 from . import terminal
 
@@ -21,7 +21,9 @@ def download(
     with terminal.ending_on_ctrl_c():
         terminal.say("Fetching the voice encoder")
         print(fetch_weights())
-        for model in models or [choose_model(None)]:
+        models = models or [choose_model(None)]
+        companions = filter(None, [choose_offline_model(model, None) for model in models])
+        for model in dict.fromkeys([*models, *companions]):
             terminal.say(f"Fetching {model}")
             print(locate(model))
     terminal.say("The server can now start with HF_HUB_OFFLINE=1.")

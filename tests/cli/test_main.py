@@ -34,7 +34,8 @@ def test_download_fetches_the_voice_encoder_and_each_model(vibeasr, monkeypatch)
     monkeypatch.setattr(download, "fetch_weights", lambda: "cache/voices")
     monkeypatch.setattr(download, "locate", lambda model: f"cache/{model}")
     monkeypatch.setattr(download, "choose_model", lambda device: "best")
+    monkeypatch.setattr(download, "choose_offline_model", {"best": "offline"}.get)
 
-    assert vibeasr("download").out.split() == ["cache/voices", "cache/best"]
+    assert vibeasr("download").out.split() == ["cache/voices", "cache/best", "cache/offline"]
     both = vibeasr("download", "--model", "a", "--model", "b")
     assert both.out.split() == ["cache/voices", "cache/a", "cache/b"]

@@ -23,6 +23,7 @@ def loader(tmp_path, monkeypatch):
             f"def load_engine(model, **_): {body}\n"
             "load.load_engine = load_engine\n"
             "load.choose_offline_model = lambda *_: None\n"
+            "load.choose_offline_model = lambda *_: None\n"
         )
         monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
 
