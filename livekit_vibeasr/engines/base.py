@@ -26,6 +26,40 @@ class InterimDropped(Exception):
 
 
 @dataclass(frozen=True)
+class Vitals:
+    """How the server tells a slow engine from one that has stopped.
+
+    Attributes:
+        steps: Changes whenever work advances, also within one long request.
+        failure: Why the engine will never answer again. It holds no transcript text.
+    """
+
+    steps: int = 0
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """What an engine knows of its limits. The server measures how many talkers they allow.
+
+    Attributes:
+        requests: How many it works on at once. Further ones would only wait.
+        contexts: How many streams can keep a full context in its KV cache, if that is bounded.
+    """
+
+    requests: int = 1
+    contexts: int | None = None
+
+
+@dataclass
+class Counters:
+    """Totals over an engine's streams. Guesses that were never committed do not count."""
+
+    context_restarts: int = 0
+    loops_cut: int = 0
+
+
+@dataclass(frozen=True)
 class Decoded:
     """The text of the first `num_samples` of some audio, timed from its first sample."""
 
@@ -68,6 +102,15 @@ class Engine(Protocol):
     def interim_rest(self) -> float:
         """After an interim, a stream waits this many times its cost before the next."""
 
+    @property
+    def capacity(self) -> Capacity: ...
+
+    @property
+    def vitals(self) -> Vitals: ...
+
+    @property
+    def counters(self) -> Counters: ...
+
     def open(self, options: Open) -> Recognizer: ...
 
     async def aclose(self) -> None: ...
@@ -86,6 +129,9 @@ class OfflineEngine(Protocol):
 
     @property
     def name(self) -> str: ...
+
+    @property
+    def vitals(self) -> Vitals: ...
 
     async def transcribe(self, audio: Waveform, context: str) -> Transcript:
         """Decode audio that is never empty. `context` is free text: names, terms, an agenda.

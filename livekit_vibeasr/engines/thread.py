@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from .base import InterimDropped, Priority
+from .base import InterimDropped, Priority, Vitals
 
 T = TypeVar("T")
 
@@ -41,8 +41,14 @@ class InferenceThread:
         self._numbers = itertools.count()
         self._changed = threading.Condition()
         self._closed = False
+        self._steps = 0
         self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._thread.start()
+
+    @property
+    def vitals(self) -> Vitals:
+        """A step is a job, or a `check` within one."""
+        return Vitals(self._steps, None if self._thread.is_alive() else "its thread has ended")
 
     async def run(self, work: Callable[[], T], priority: Priority) -> T:
         """Return what `work` returns. A cancelled job stops at its next `check`.
@@ -65,6 +71,7 @@ class InferenceThread:
     def check(self) -> None:
         """Call between the steps of long work: raises if the work is no longer wanted."""
         with self._changed:
+            self._steps += 1
             job = self._running
             if job is None:
                 return
@@ -90,6 +97,7 @@ class InferenceThread:
     def _serve(self) -> None:
         while True:
             with self._changed:
+                self._steps += 1
                 self._running = None
                 self._changed.wait_for(lambda: self._waiting or self._closed)
                 if self._closed:

@@ -7,7 +7,7 @@ import numpy as np
 
 from livekit_vibeasr.core.audio import to_pcm, to_samples
 from livekit_vibeasr.core.protocol import ModelInfo
-from livekit_vibeasr.engines.base import Decoded
+from livekit_vibeasr.engines.base import Capacity, Counters, Decoded, Vitals
 from livekit_vibeasr.engines.vibevoice.labels import Parser
 
 CHUNK_SAMPLES = 70_400
@@ -26,6 +26,7 @@ class LabelledEngine:
     """
 
     interim_rest = 1.0
+    capacity, counters, vitals = Capacity(), Counters(), Vitals()
     info = ModelInfo(
         name="labelled", languages=("en",), labels=True, word_times=False, keyterms=False
     )

@@ -4,6 +4,7 @@ import asyncio
 
 from livekit_vibeasr.core.audio import to_samples
 from livekit_vibeasr.core.protocol import Segment
+from livekit_vibeasr.engines.base import Vitals
 
 
 def said(start_s, end_s, label, text):
@@ -19,6 +20,7 @@ class ScriptedOffline:
     """
 
     name = "scripted-offline"
+    vitals = Vitals()
 
     def __init__(self, script):
         self.script, self.calls, self.cancelled = script, [], 0

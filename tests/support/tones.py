@@ -12,7 +12,7 @@ from livekit.agents import vad
 
 from livekit_vibeasr.core.audio import SAMPLE_RATE, to_pcm, to_samples, to_seconds
 from livekit_vibeasr.core.protocol import ModelInfo, Segment, Word
-from livekit_vibeasr.engines.base import Decoded
+from livekit_vibeasr.engines.base import Capacity, Counters, Decoded, Vitals
 
 WORDS = (
     "one two three four five six seven eight nine ten hello there good morning yes no please "
@@ -66,10 +66,13 @@ class ToneEngine:
     """Set `delay_s`, clear `running` to hang it, or add exceptions to `failures`."""
 
     interim_rest = 0.0
+    capacity = Capacity(requests=64)
+    vitals = Vitals()
 
     def __init__(self, delay_s=0.0, window_s=40.0, **info):
         info = {"labels": False, "word_times": True, "keyterms": True} | info
         self.info = ModelInfo(name="tones", languages=("de", "en"), **info)
+        self.counters = Counters()
         self.delay_s = delay_s
         self.window_samples = to_samples(window_s)
         self.running = asyncio.Event()

@@ -11,7 +11,7 @@ from transformers import AutoProcessor, ParakeetForTDT
 
 from ...core.audio import SAMPLE_RATE, Waveform, quietest_point, to_samples
 from ...core.protocol import ModelInfo, Open, Segment
-from ..base import Decoded, ModelError, Priority
+from ..base import Capacity, Counters, Decoded, ModelError, Priority, Vitals
 from ..thread import InferenceThread
 from .network import MAX_SAMPLES, Network
 from .vocabulary import SCRIPTS, Vocabulary
@@ -21,6 +21,7 @@ _PAUSE_SAMPLES = to_samples(0.2)
 
 class ParakeetEngine:
     interim_rest = 2.0
+    capacity = Capacity()
 
     def __init__(self, model: Any, extractor: Any, vocabulary: Vocabulary, *, name: str) -> None:
         self.info = ModelInfo(
@@ -30,6 +31,7 @@ class ParakeetEngine:
             word_times=True,
             keyterms=False,
         )
+        self.counters = Counters()
         self._vocabulary = vocabulary
         self._barred = {
             script: torch.tensor(vocabulary.outside(script), dtype=torch.long)
@@ -39,6 +41,10 @@ class ParakeetEngine:
         self._network = Network(model, extractor, self._thread.check)
         # The first run sets up kernels and pages the weights in; no caller should wait for that.
         self._network.transcribe(np.random.default_rng(0).random(SAMPLE_RATE, dtype=np.float32))
+
+    @property
+    def vitals(self) -> Vitals:
+        return self._thread.vitals
 
     def open(self, options: Open) -> "_Recognizer":
         language = (options.language or "").replace("_", "-").partition("-")[0].lower()

@@ -3,11 +3,11 @@
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
-from ..base import Priority
+from ..base import Priority, Vitals
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,14 @@ Item = int | AudioItem
 
 def count_positions(items: Iterable[Item]) -> int:
     return sum(len(item.features) if isinstance(item, AudioItem) else 1 for item in items)
+
+
+def position_bytes(network: Any) -> int:
+    """The size of one position's keys and values."""
+    config = network.config.text_config
+    head_size = config.hidden_size // config.num_attention_heads
+    values = 2 * config.num_hidden_layers * config.num_key_value_heads * head_size
+    return int(values * network.dtype.itemsize)
 
 
 @dataclass(frozen=True)
@@ -75,6 +83,17 @@ class Decoder(Protocol):
     @property
     def device(self) -> str:
         """Where the features of its audio items must be."""
+
+    @property
+    def max_requests(self) -> int:
+        """How many requests it should be given at once."""
+
+    @property
+    def cache_positions(self) -> int | None:
+        """The room for all sessions' keys and values, where that is known."""
+
+    @property
+    def vitals(self) -> Vitals: ...
 
     def session(self) -> DecoderSession: ...
 

@@ -9,16 +9,19 @@ import torch
 
 from ...core.audio import Waveform
 from ...core.protocol import ModelInfo, Open
-from ..base import Priority
+from ..base import Capacity, Counters, Priority, Vitals
 from ..thread import InferenceThread
 from .checkpoint import Checkpoint, read_checkpoint
 from .decoder import Decoder, Item
 from .encoder import Encoder
-from .recognizer import Counters, VibeVoiceRecognizer
+from .recognizer import MAX_POSITIONS, VibeVoiceRecognizer
 from .releases import LANGUAGES
 from .sequence import MAX_CHUNK_TOKENS, Sequencer
 from .transformers_decoder import TransformersDecoder
 from .vllm.launch import start_live
+
+KEPT_SHARE = 0.8
+"""Of the KV cache. The rest is for the utterances of streams that keep no context."""
 
 
 class VibeVoiceEngine:
@@ -47,6 +50,19 @@ class VibeVoiceEngine:
         silence = self.encoder.encode_blocking([np.zeros(size, dtype=np.float32)])
         if isinstance(self.decoder, TransformersDecoder):
             self.decoder.warm_up([*checkpoint.vocabulary.prompt(()), *silence])
+
+    @property
+    def capacity(self) -> Capacity:
+        positions = self.decoder.cache_positions
+        if positions is None:
+            return Capacity(self.decoder.max_requests)
+        contexts = max(1, int(KEPT_SHARE * positions / MAX_POSITIONS))
+        return Capacity(self.decoder.max_requests, contexts)
+
+    @property
+    def vitals(self) -> Vitals:
+        """The encoders' steps do not count: they go on while a decoder in another process hangs."""
+        return self.decoder.vitals
 
     def open(self, options: Open) -> VibeVoiceRecognizer:
         geometry = self.checkpoint.geometry

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ...core.audio import Waveform
 from ...core.protocol import Open, Segment
-from ..base import Decoded, Priority
+from ..base import Counters, Decoded, Priority
 from .decoder import Item, count_positions
 from .geometry import Geometry
 from .labels import Parser
@@ -19,14 +19,6 @@ MAX_POSITIONS = 8192
 
 RESTART_FROM = 0.85
 """A restart loses who is who, so it comes late, but with about a minute left to find a pause."""
-
-
-@dataclass
-class Counters:
-    """Totals over an engine's streams. Guesses that were never committed do not count."""
-
-    context_restarts: int = 0
-    loops_cut: int = 0
 
 
 @dataclass(frozen=True)

@@ -11,19 +11,35 @@ from typing import Any
 import torch
 from transformers import DynamicCache
 
-from ..base import Priority
+from ..base import Priority, Vitals
 from ..thread import InferenceThread
-from .decoder import AudioItem, Item, Request, count_positions
+from .decoder import AudioItem, Item, Request, count_positions, position_bytes
 
 PREFILL_POSITIONS = 256
 """The most history in one pass, which bounds its memory and the wait of more urgent work."""
 
+ACTIVATION_BYTES = 2**30
+
 
 class TransformersDecoder:
+    max_requests = 1
+
     def __init__(self, network: Any, thread: InferenceThread) -> None:
         self.device = str(network.lm_head.weight.device)
         self._network = network
         self._thread = thread
+
+    @property
+    def cache_positions(self) -> int | None:
+        """What fits in a CUDA GPU's free memory now, less a margin for activations."""
+        if not self.device.startswith("cuda"):
+            return None
+        free_bytes, _ = torch.cuda.mem_get_info(self.device)
+        return max(0, free_bytes - ACTIVATION_BYTES) // position_bytes(self._network)
+
+    @property
+    def vitals(self) -> Vitals:
+        return self._thread.vitals
 
     def session(self) -> "_Session":
         return _Session(self._network, self._thread)

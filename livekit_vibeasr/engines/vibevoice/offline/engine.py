@@ -7,7 +7,7 @@ from typing import Any
 
 from ....core.audio import Waveform, to_seconds
 from ....core.offline import MAX_DURATION_S
-from ...base import Priority, Transcript
+from ...base import Priority, Transcript, Vitals
 from ...thread import InferenceThread
 from ..checkpoint import OfflineCheckpoint, read_offline_checkpoint
 from ..decoder import Decoder, Item, Request, count_positions
@@ -36,6 +36,13 @@ class VibeVoiceOfflineEngine:
         self.checkpoint = checkpoint
         self.thread = InferenceThread("vibevoice")
         self.decoder = decoder or TransformersDecoder(checkpoint.network, self.thread)
+        self._num_encoding = 0
+
+    @property
+    def vitals(self) -> Vitals:
+        """The thread may be shared, so its steps count only while a recording waits for it."""
+        vitals = self.decoder.vitals
+        return self.thread.vitals if self._num_encoding and not vitals.failure else vitals
 
     async def transcribe(self, audio: Waveform, context: str) -> Transcript:
         vocabulary, duration_s = self.checkpoint.vocabulary, to_seconds(len(audio))
@@ -88,7 +95,11 @@ class VibeVoiceOfflineEngine:
                 f"the audio lasts {duration_s:.0f} s: {self.name} reads up to {MAX_DURATION_S} s"
             )
         loudness, device = self.checkpoint.loudness, self.decoder.device
-        items = await encode_recording(network, audio, loudness, self.thread, device)
+        self._num_encoding += 1
+        try:
+            items = await encode_recording(network, audio, loudness, self.thread, device)
+        finally:
+            self._num_encoding -= 1
         return self.checkpoint.vocabulary.prompt(items, duration_s, context)
 
 

@@ -11,11 +11,14 @@ from typing import Any, Self
 from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind
 
-from ...base import InterimDropped, Priority
+from ...base import InterimDropped, Priority, Vitals
 from ..decoder import AudioItem, Request
 from .inputs import MODALITY, SLOT
 
 ATTEMPTS = 3
+
+MAX_REQUESTS = 64
+"""A larger batch slows every request in it. Beyond this, the server chooses who waits."""
 
 
 class VllmDecoder:
@@ -27,9 +30,15 @@ class VllmDecoder:
         self.llm = llm
         self._cleanup = cleanup
         self._numbers = itertools.count()
-        self._num_running = 0
+        self._num_running = self._steps = 0
+        self.max_requests = min(MAX_REQUESTS, llm.vllm_config.scheduler_config.max_num_seqs)
+        self.cache_positions: int | None = llm.vllm_config.cache_config.kv_cache_size_tokens
         # Priority orders the queue but takes no slot from a running request, so half stay free.
         self._interim_slots = max(1, llm.vllm_config.scheduler_config.max_num_seqs // 2)
+
+    @property
+    def vitals(self) -> Vitals:
+        return Vitals(self._steps, "vLLM has stopped" if self.llm.errored else None)
 
     def session(self) -> Self:
         return self
@@ -70,6 +79,7 @@ class VllmDecoder:
         # Closing the generator before its end aborts the request.
         async with contextlib.aclosing(outputs):
             async for output in outputs:
+                self._steps += 1
                 (completion,) = output.outputs
                 if request.take(completion.token_ids, tokens):
                     return tuple(tokens)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ...base import ModelError
-from ..decoder import Decoder
+from ..decoder import Decoder, position_bytes
 from . import ARCHITECTURE
 
 LIVE_POSITIONS = 16_384
@@ -62,16 +62,11 @@ def start_offline(
     folder: Path, network: Any, settings: Mapping[str, Any], max_positions: int
 ) -> Decoder:
     """Start a decoder with room for one recording, whatever `settings` say. This blocks."""
-    config = network.config.text_config
-    head_size = config.hidden_size // config.num_attention_heads
-    position_size = 2 * config.num_hidden_layers * config.num_key_value_heads * head_size
     # Short steps, because priority does not reach across the two models' processes.
     arguments = {"max_num_seqs": 4, "max_num_batched_tokens": 512, **settings}
     arguments.pop("gpu_memory_utilization", None)
     arguments["max_model_len"] = max_positions
-    arguments["kv_cache_memory_bytes"] = (
-        (max_positions + 1024) * position_size * network.dtype.itemsize
-    )
+    arguments["kv_cache_memory_bytes"] = (max_positions + 1024) * position_bytes(network)
     return _start(folder, network, arguments)
 
 
