@@ -84,7 +84,10 @@ class Driver:
         while True:
             self._wake.clear()
             now_s = self._listener.now_s
-            await self._step()
+            try:
+                await self._step()
+            except Exception:  # The next turn still gets its chance.
+                logger.exception("A turn could not be given to the session")
             waits = [turn.end_s + MAX_WAIT_S for turn in self._floor.waiting]
             next_s = min(
                 (t for t in waits + self._hearing.turns.deadlines() if t > now_s), default=None

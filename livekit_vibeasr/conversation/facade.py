@@ -22,8 +22,10 @@ _Type = stt.SpeechEventType
 
 
 class FloorSTT(stt.STT[Any]):
-    """Args:
-    hear: Takes the session's own audio. In a room there is none.
+    """Shows the session one person's turn at a time.
+
+    Args:
+        hear: Takes the session's own audio. In a room there is none.
     """
 
     def __init__(self, listener: RoomListener, hear: Callable[[rtc.AudioFrame], None]) -> None:

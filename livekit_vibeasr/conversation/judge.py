@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from typing import Any
 
 from livekit.agents import APIConnectOptions, llm
 
@@ -21,7 +22,7 @@ one word: yes, no or unsure."""
 
 
 async def judge(
-    model: llm.LLM, names: tuple[str, ...], lines: Lines, turn: Turn, scene: Scene
+    model: llm.LLM[Any], names: tuple[str, ...], lines: Lines, turn: Turn, scene: Scene
 ) -> Decision:
     context = llm.ChatContext()
     called = f" called {names[0]}" if names else ""

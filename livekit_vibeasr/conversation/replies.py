@@ -42,9 +42,11 @@ class _TextTap(io.TextOutput):
 
 
 class Replies:
-    """Args:
-    changed: Called whenever a property may have a new value.
-    check: Raises if an agent that takes over has a setting that conflicts.
+    """Follows the session through its events.
+
+    Args:
+        changed: Called whenever a property may have a new value.
+        check: Raises if an agent that takes over has a setting that conflicts.
     """
 
     def __init__(

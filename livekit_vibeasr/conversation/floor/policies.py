@@ -1,7 +1,7 @@
 """The policies that come with the package."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...core.utterance import Speaker
 from ..language import english as en
@@ -51,7 +51,7 @@ class Addressed(FloorPolicy):
     """
 
     def __init__(
-        self, name: str, *aliases: str, follow_up_s: float = 10.0, llm: "LLM | None" = None
+        self, name: str, *aliases: str, follow_up_s: float = 10.0, llm: "LLM[Any] | None" = None
     ) -> None:
         if not follow_up_s >= 0:
             raise ValueError("follow_up_s must be 0 or more seconds")

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from ...core.utterance import Speaker
 
@@ -84,7 +84,7 @@ class FloorPolicy(ABC):
     """
 
     names: tuple[str, ...] = ()
-    llm: "LLM | None" = None
+    llm: "LLM[Any] | None" = None
 
     @abstractmethod
     def decide(self, turn: Turn, scene: Scene) -> Decision:

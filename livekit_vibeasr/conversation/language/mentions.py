@@ -199,13 +199,15 @@ class _Mention:
         return self.asks and any(a.head in en.AUXILIARIES and b.text == "you" for a, b in pairs)
 
     def _goes_on_asking(self) -> bool:
-        return self.asks and self.after[0].text == "and"
+        asked = first_sentence(self.after)[-1].mark == "?"
+        return self.asks and (asked or self.greeted or self.after[0].text == "and")
 
     def _starts_a_list(self) -> bool:
         """As in "Nova, Siri, Alexa, they are all alike"."""
         first = self.after[0]
         is_name = first.capitalised and first.head not in en.EVERYDAY
-        return first.head in ("they", "all") and bool(self.stem) or (is_name and first.mark == ",")
+        sums_up = first.head in ("they", "all") and bool(self.stem)
+        return sums_up or (is_name and first.mark == ",")
 
     def _is_object(self) -> bool:
         """Whether the word before needs the name to complete it."""
@@ -220,7 +222,7 @@ class _Mention:
             moved = texts[-4:-1]
             split_verb = previous not in ("on", "in") or {"turn", "switch", "put"} & set(texts)
             return not (
-                split_verb and en.OBJECTS.intersection(moved) - {"that"} or earlier == "that"
+                (split_verb and en.OBJECTS.intersection(moved) - {"that"}) or earlier == "that"
             )
         if previous == "like" and {"what", "how"} & set(texts) and earlier not in en.SUBJECTS:
             return False

@@ -68,9 +68,8 @@ def is_unfinished(words: Words) -> bool:
         return not any(word.text in en.POINTERS | en.SUBJECTS for word in sentence[-3:]) and (
             not any(word.text in ("turn", "switch", "hold", "go", "come") for word in sentence)
         )
-    return (
-        bool(ends_with(words, en.DANGLING))
-        or opening(sentence[-1:]) == "command"
+    return bool(ends_with(words, en.DANGLING)) or (
+        opening(sentence[-1:]) == "command"
         and (words[-1].text in ("add", "set", "put", "tell", "give", "find", "remind"))
     )
 

@@ -1,0 +1,130 @@
+"""Scores the `Addressed` policy, with no LLM, beside answer-everything and a plain wake word.
+
+    python benchmarks/turn_taking.py benchmarks/scenarios/development.jsonl [--mistakes]
+
+The file has one scenario a line; docs/floor-policies.md gives the format.
+"""
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from livekit_vibeasr import Addressed, Decision, Speaker, Turn
+from livekit_vibeasr.conversation.floor.floor import Floor
+
+ANSWER_S = 2.0
+
+
+class Line(BaseModel):
+    speaker: str
+    text: str
+    start: float
+    end: float
+    expect: Literal["answer", "listen"]
+
+
+class Scenario(BaseModel):
+    agent: str
+    people: list[str]
+    turns: list[Line]
+
+
+Decider = Callable[[Scenario], Iterator[tuple[Line, Decision]]]
+
+
+def answer_everything(scenario: Scenario) -> Iterator[tuple[Line, Decision]]:
+    for line in scenario.turns:
+        yield line, Decision("answer", "every turn")
+
+
+def wake_word(scenario: Scenario) -> Iterator[tuple[Line, Decision]]:
+    for line in scenario.turns:
+        found = re.search(rf"\b{re.escape(scenario.agent)}\b", line.text, re.IGNORECASE)
+        yield line, Decision("answer" if found else "listen", "the wake word")
+
+
+def addressed(scenario: Scenario) -> Iterator[tuple[Line, Decision]]:
+    """The floor sees its own earlier decisions, never the expected ones."""
+    floor = Floor(Addressed(scenario.agent))
+    floor.join(Speaker(name, name) for name in scenario.people)
+    free_s = 0.0
+    for line in sorted(scenario.turns, key=lambda line: line.end):
+        while floor.answering and free_s <= line.end:
+            floor.agent_finished(free_s)
+            free_s = _answer_next(floor, free_s)
+        turn = Turn(Speaker(line.speaker, line.speaker), line.text, line.start, line.end)
+        floor.join([turn.speaker])
+        decision = floor.consider(turn, line.end)
+        floor.record(turn, decision)
+        if decision.action == "interrupt" or not floor.answering:
+            floor.agent_finished(line.end)
+            free_s = _answer_next(floor, line.end)
+        yield line, decision
+
+
+def _answer_next(floor: Floor, now_s: float) -> float:
+    if floor.waiting:
+        floor.begin_answer()
+        floor.agent_speaks(now_s)
+    return now_s + ANSWER_S
+
+
+def score(decider: Decider, scenarios: list[Scenario]) -> dict[str, float]:
+    results = [result for scenario in scenarios for result in decider(scenario)]
+    false = [decision.answers for line, decision in results if line.expect == "listen"]
+    missed = [not decision.answers for line, decision in results if line.expect == "answer"]
+    return {
+        "false_answers": sum(false) / max(1, len(false)),
+        "missed_answers": sum(missed) / max(1, len(missed)),
+    }
+
+
+def load(path: Path) -> list[Scenario]:
+    scenarios = []
+    for number, line in enumerate(path.read_text(encoding="utf-8-sig").split("\n"), start=1):
+        try:
+            if line.strip():
+                scenarios.append(Scenario.model_validate_json(line))
+        except ValidationError as error:
+            raise ValueError(f"{path}, line {number}: {error}") from None
+    if not any(scenario.turns for scenario in scenarios):
+        raise ValueError(f"{path} has no turns")
+    return scenarios
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--mistakes", action="store_true", help="list the wrong decisions")
+    arguments = parser.parse_args()
+    try:
+        scenarios = load(arguments.file)
+    except (OSError, ValueError) as error:
+        sys.exit(str(error))
+
+    for scenario in scenarios if arguments.mistakes else ():
+        for line, decision in addressed(scenario):
+            if decision.answers != (line.expect == "answer"):
+                print(f"{scenario.agent}: {decision.action} ({decision.reason}): {line.text}")
+    expected = [line.expect for scenario in scenarios for line in scenario.turns]
+    print(f"{expected.count('answer')} turns to answer, {expected.count('listen')} to listen to")
+    print(f"{'':<18}{'false answers':>15}{'missed answers':>16}")
+    deciders = {
+        "answer everything": answer_everything,
+        "wake word": wake_word,
+        "Addressed": addressed,
+    }
+    for name, decider in deciders.items():
+        rates = score(decider, scenarios)
+        print(f"{name:<18}{rates['false_answers']:>15.1%}{rates['missed_answers']:>16.1%}")
+    print(json.dumps(score(addressed, scenarios)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,136 @@
+"""agents/assistant.py: its tool in a session, and the whole worker in a real room."""
+
+import asyncio
+import contextlib
+import io
+import json
+import os
+import subprocess
+import sys
+import wave
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from livekit import api
+
+from agents import assistant
+from tests.support.conversations import call as tool_call
+from tests.support.conversations import user_lines
+from tests.support.rooms import ServerStage
+from tests.support.serving import free_port, serve, until
+from tests.support.tones import ToneEngine, say
+
+
+def obey(chat_ctx):
+    """Take "Nova, add milk" for a call of the tool, and read out its result."""
+    if (last := chat_ctx.items[-1]).type == "function_call_output":
+        return last.output
+    action, _, item = user_lines(chat_ctx)[-1].split("Nova, ")[1].strip('."').partition(" ")
+    return tool_call("to_do_list", json.dumps({"action": action, "item": item}))
+
+
+async def test_each_person_has_their_own_to_do_list(new_call):
+    call = new_call(answer=obey)
+    await call.start(assistant.Assistant(call.conversation))
+    await call.join("other-ana", "Ana")
+    call.say("ana", "Nova, add Milk.")
+    call.say("ben", "Nova, add stamps.")
+    await call.replied(2)
+
+    assert await call.ask("other-ana", "Nova, read.") == "Their list is now: []"
+    assert "not on their list" in await call.ask("ben", "Nova, remove milk.")
+    assert await call.ask("ana", "Nova, read.") == "Their list is now: ['Milk']"
+    assert await call.ask("ana", "Nova, remove milk.") == "Their list is now: []"
+
+
+def test_a_missing_llm_is_named(monkeypatch):
+    monkeypatch.delenv("VIBEASR_LLM_URL", raising=False)
+    with pytest.raises(ValueError, match="VIBEASR_LLM_URL"):
+        assistant.create_llm()
+
+
+async def complete(request):
+    last = (await request.json())["messages"][-1]
+    function = {"name": "to_do_list", "arguments": '{"action": "add", "item": "milk"}'}
+    if last["role"] == "tool":
+        delta, reason = {"content": last["content"]}, "stop"
+    else:
+        call = {"index": 0, "id": "call_1", "type": "function", "function": function}
+        delta, reason = {"tool_calls": [call]}, "tool_calls"
+    chunk = {"id": "1", "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+    body = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
+    return web.Response(text=body, content_type="text/event-stream")
+
+
+@contextlib.asynccontextmanager
+async def models(spoken):
+    async def synthesise(request):
+        spoken.append((await request.json())["input"])
+        with wave.open(file := io.BytesIO(), "wb") as writer:
+            writer.setparams((1, 2, 24_000, 0, "NONE", ""))
+            writer.writeframes(say("one two three").tobytes())
+        return web.Response(body=file.getvalue(), content_type="audio/wav")
+
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", complete)
+    app.router.add_post("/v1/audio/speech", synthesise)
+    async with TestServer(app) as server:
+        yield str(server.make_url("/v1"))
+
+
+@contextlib.asynccontextmanager
+async def worker(environment, log):
+    command = [sys.executable, str(Path(assistant.__file__)), "start"]
+    environment = os.environ | environment | {"ASSISTANT_HEALTH_PORT": str(free_port())}
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, env=environment, stdout=output, stderr=output) as process,
+    ):
+        try:
+            await until(lambda: "registered worker" in log.read_text() or process.poll(), 120)
+            yield
+        finally:
+            process.terminate()
+            try:
+                await asyncio.to_thread(process.wait, 30)
+            finally:
+                process.kill()
+                print(log.read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_tts", [False, True])
+async def test_the_worker_answers_beside_a_note_taker(livekit_server, tmp_path, has_tts):
+    spoken, readers, stage = [], [], ServerStage(livekit_server)
+    async with models(spoken) as url, serve(ToneEngine()) as recogniser:
+        environment = livekit_server.environment | {
+            "VIBEASR_URL": recogniser.url,
+            "VIBEASR_LLM_URL": url,
+            "VIBEASR_LLM_MODEL": "any",
+            "VIBEASR_TTS_URL": url if has_tts else "",
+            "ASSISTANT_MINUTES_DIRECTORY": str(tmp_path / "meetings"),
+        }
+        async with (
+            worker(environment, tmp_path / "worker.log"),
+            livekit_server.api() as client,
+            contextlib.aclosing(stage),
+        ):
+            ana, ben = await stage.join("ana", "Ana"), await stage.join("ben", "Ben")
+            ana.room.on("track_published", lambda track: track.set_subscribed(True))
+            ana.room.register_text_stream_handler(
+                "lk.transcription", lambda r, _: readers.append(r)
+            )
+            dispatch = api.CreateAgentDispatchRequest(agent_name="assistant", room=stage.name)
+            await client.agent_dispatch.create_dispatch(dispatch)
+            await until(lambda: list(tmp_path.glob("meetings/*")), 120)
+
+            await ben.room.local_participant.send_text("Nova, add milk", topic="lk.chat")
+            await until(lambda: readers, 60)
+            assert await readers[0].read_all() == "Their list is now: ['milk']"
+            assert bool(spoken) == has_tts
+
+            await client.room.delete_room(api.DeleteRoomRequest(room=stage.name))
+            (minutes,) = await until(lambda: list(tmp_path.glob("meetings/*/minutes.json")), 60)
+    assert "milk" in minutes.read_text()
