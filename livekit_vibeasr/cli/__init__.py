@@ -10,11 +10,12 @@ from collections.abc import Sequence
 
 import typer
 
-from . import decode, demo, download, serve, terminal, transcribe, voices
+from . import decode, demo, download, minutes, serve, terminal, transcribe, voices
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 app.command()(demo.demo)
 app.command()(transcribe.transcribe)
+app.command()(minutes.minutes)
 app.command()(serve.serve)
 app.command()(download.download)
 app.command()(decode.decode)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from livekit.agents import APIError
@@ -11,6 +12,8 @@ from livekit.agents import APIError
 from ..core.audio import to_seconds
 from ..core.utterance import Utterance
 from ..media import stated_duration_s
+from ..notes.folder.meeting import check_unused
+from ..notes.taker import NoteTaker
 from ..private import private_server
 from ..room import channel
 from ..room.events import Gap, TrackError
@@ -18,6 +21,7 @@ from ..room.listener import RoomListener
 from ..stt import STT
 from . import terminal
 from .captions import Captions
+from .finishing import check_final
 from .formats import Format, clock
 from .tracks import Track
 
@@ -31,8 +35,11 @@ class Meeting:
     tracks: Sequence[Track]
     realtime: bool
     output: Format = Format.TEXT
+    folder: Path | None = None
+    title: str | None = None
     finals: list[Utterance] = field(default_factory=list, init=False)
     gaps: list[Gap] = field(default_factory=list, init=False)
+    _printed: bool = field(default=False, init=False)
     _warnings: set[str] = field(default_factory=set, init=False)
 
     def transcribe(self, *, url: str | None, model: str | None, **stt_options: Any) -> None:
@@ -40,23 +47,35 @@ class Meeting:
         if url and model:
             raise ValueError("a server has its own model: give --url or --model, not both")
         STT(url=url, **stt_options)  # A bad option should not wait for a model to load.
-        with contextlib.nullcontext() if url else private_server(model):
+        if self.folder:
+            check_unused(self.folder)
+        server = private_server(model, offline_model=None if self.folder else "none")
+        with contextlib.nullcontext() if url else server:
             stt = STT(url=url, interim_results=self.realtime, **stt_options)
             try:
                 # A channel logs its gaps and errors, which are reported here, once for all tracks.
                 with terminal.muting(channel.logger):
-                    asyncio.run(self._play(stt))
+                    asyncio.run(self._run(stt))
             except BaseException as error:
                 if self.finals:
                     self._print()
                 if isinstance(error, APIError):
                     raise Incomplete(error.message) from error
                 raise
-        self._print()
         self._check_complete()
 
-    async def _play(self, stt: STT) -> None:
+    async def _run(self, stt: STT) -> None:
         listener = RoomListener(stt)
+        async with contextlib.aclosing(NoteTaker(listener, title=self._title)) as taker:
+            if self.folder:
+                await taker.start(folder=self.folder)
+            await self._play(listener)
+            self._print()
+            if minutes := await taker.write_minutes():
+                terminal.say(f"The minutes are in {self.folder}: open minutes.html")
+                check_final(minutes)
+
+    async def _play(self, listener: RoomListener) -> None:
         with Captions(self._duration_s(), self.output if self._prints_live else None) as captions:
             listener.on("audio", lambda audio: captions.advance_to(to_seconds(audio.offset)))
             listener.on("gap", self.gaps.append)
@@ -84,6 +103,10 @@ class Meeting:
             terminal.say(f"Trying again: {trouble.error.message}", "yellow")
 
     @property
+    def _title(self) -> str | None:
+        return self.title or (self.folder and self.folder.absolute().name)
+
+    @property
     def _prints_live(self) -> bool:
         return self.realtime and self.output.is_by_line
 
@@ -91,7 +114,8 @@ class Meeting:
         return max(stated_duration_s(track.path) or 0.0 for track in self.tracks) or None
 
     def _print(self) -> None:
-        if not self._prints_live:
+        if not self._prints_live and not self._printed:
+            self._printed = True
             session_id = self.tracks[0].path.name.partition(".")[0].encode(errors="replace")
             print(self.output.render(self.finals, session_id.decode()), end="", flush=True)
 

@@ -31,6 +31,10 @@ def transcribe(
         str | None, Option(help="Such as en or zh. A model that does not know it is an error.")
     ] = None,
     output: Annotated[Format, Option("--format", help="What to print.")] = Format.TEXT,
+    minutes: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Also record into this new folder, and write minutes there."),
+    ] = None,
 ) -> None:
     """Transcribe files that start together, each as one participant."""
     if voices and not shared_mic:
@@ -38,7 +42,7 @@ def transcribe(
     tracks = open_tracks(files)
     from .meeting import Meeting
 
-    Meeting(tracks, realtime, output).transcribe(
+    Meeting(tracks, realtime, output, folder=minutes).transcribe(
         url=url,
         model=model,
         shared_mic=shared_mic,

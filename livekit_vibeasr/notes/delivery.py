@@ -15,7 +15,7 @@ SIGNATURE_HEADER = "X-VibeASR-Signature"
 MEETING_HEADER = "X-VibeASR-Meeting"
 
 
-class Undelivered(Exception):
+class Undelivered(ConnectionError):
     """The message names the webhook's host, and none of its path, which is often a secret."""
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -115,6 +116,12 @@ class Finisher:
                 meeting.path,
             )
         return minutes
+
+
+def offline_endpoint(url: str | None, live_key: str | None) -> Endpoint | None:
+    url = url or os.environ.get("VIBEASR_OFFLINE_URL")
+    key = os.environ.get("VIBEASR_OFFLINE_API_KEY") or live_key
+    return Endpoint.resolve(url, key) if url else None
 
 
 def rename(meeting: Meeting, names: Mapping[str, str]) -> None:

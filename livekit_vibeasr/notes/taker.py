@@ -20,10 +20,9 @@ from pydantic import JsonValue
 
 from ..core.utterance import Speaker
 from ..room.listener import RoomListener
-from ..stt.options import Endpoint
 from ..stt.plugin import STT
 from .delivery import Undelivered, Webhook
-from .finisher import Finisher, deliver
+from .finisher import Finisher, deliver, offline_endpoint
 from .folder.meeting import HEADER, Meeting, new_path
 from .folder.records import Header
 from .minutes import Minutes
@@ -66,7 +65,7 @@ class NoteTaker:
         metadata: Your own JSON, which comes back with the minutes.
         notice: What the room is told.
         on_minutes: Called with the minutes and their folder. It may be a coroutine function.
-        webhook: Is posted the minutes. Defaults to `VIBEASR_WEBHOOK_URL`.
+        webhook: A URL to which the minutes are posted.
         keep_audio_days: When a finished meeting's audio is removed. By default, never.
     """
 
@@ -102,8 +101,7 @@ class NoteTaker:
         self._agent = Speaker(AGENT_IDENTITY, agent_name)
         self._directory = Path(directory).expanduser().absolute()
         self._llm, self._tts, self._stt = llm, tts, stt
-        self._offline_url = offline_url or os.environ.get("VIBEASR_OFFLINE_URL")
-        webhook = webhook or os.environ.get("VIBEASR_WEBHOOK_URL")
+        self._offline_url = offline_url
         self._webhook = Webhook.at(webhook) if webhook else None
         self._on_minutes = on_minutes
         self._notice_text = notice
@@ -222,7 +220,7 @@ class NoteTaker:
                 "keyterms": options.keyterms,
             }
         )
-        path = folder or new_path(self._directory, header)
+        path = folder or new_path(self._directory, header.title, header.started_at)
         meeting = await in_thread(Meeting.create, path, header)
         self._meeting, self.folder = meeting, meeting.path
         if self._webhook:
@@ -248,9 +246,10 @@ class NoteTaker:
     def _finisher(self) -> Finisher:
         source = self._source
         heard_by = source.stt if isinstance(source, RoomListener) else stt_of(source)
+        if heard_by and heard_by.provider == "vibeasr" and not isinstance(heard_by, STT):
+            raise TypeError("a Conversation hears a room: use NoteTaker(listener, session=session)")
         stt = self._stt or (heard_by if isinstance(heard_by, STT) else STT(language=None))
-        key = stt.options.endpoint.api_key
-        offline = Endpoint.resolve(self._offline_url, key) if self._offline_url else None
+        offline = offline_endpoint(self._offline_url, stt.options.endpoint.api_key)
         return Finisher(stt, offline, self._llm)
 
     async def _deliver(self, meeting: Meeting, minutes: Minutes) -> None:

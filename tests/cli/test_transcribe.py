@@ -31,7 +31,7 @@ def engine(self_hosted, monkeypatch, tmp_path, caplog):
     monkeypatch.chdir(tmp_path)
     write_audio(Path("ana.wav"), script(0.1, "good morning", 1.5, "bye"))
     write_audio(Path("ben.flac"), script(1.4, "hello there", 0.2), "flac")
-    monkeypatch.setattr("livekit_vibeasr.stt.plugin.default_vad", LoudnessVAD)
+    monkeypatch.setattr("livekit_vibeasr.stt.plugin.DefaultVAD", LoudnessVAD)
     engine, url, finished = ToneEngine(keyterms=False), Future(), Future()
 
     async def run():
@@ -99,7 +99,9 @@ def test_the_demo_prints_each_line_before_the_next_is_said(vibeasr, engine, monk
     first, notice = early
     assert (status, first, first + rest) == (0, "[00:00] ana: good morning\n", TRANSCRIPT)
     assert "synthetic" in notice
-    assert all(stream.options.interims for stream in engine.streams)
+    assert all(stream.options.interims for stream in engine.streams[:2])
+    [page] = Path().glob("meetings/*/minutes.html")
+    assert "hello there" in page.read_text()
 
 
 def test_the_demos_meeting_has_three_people_and_crosstalk():

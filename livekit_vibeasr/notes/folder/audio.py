@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ...core.audio import Pcm, to_samples, to_seconds
-from ..spans import Spans
+from ...core.audio import SAMPLE_RATE, Pcm, to_samples, to_seconds
+from ..spans import Span, Spans
 from . import flac
 from .journal import Journal
 from .meeting import Meeting
@@ -48,9 +48,14 @@ class Recording:
 
 
 class Reader:
-    """One user's place in a recording. Reading each track forwards decodes every file once."""
+    """One user's place in a recording. Reading each track forwards decodes every file once.
+
+    Attributes:
+        damaged: Where a file that was read lacked frames. They came back as silence.
+    """
 
     def __init__(self, recording: Recording) -> None:
+        self.damaged: list[Span] = []
         self._recording = recording
         self._cursors: dict[tuple[Track, bool], _Cursor] = {}
 
@@ -79,7 +84,12 @@ class Reader:
                 cursor = self._cursors.get((track, cleaned))
                 if not cursor or cursor.path != file.path or cursor.position > start - offset:
                     cursor = self._cursors[track, cleaned] = _Cursor(file.path)
-                cursor.copy(start - offset, out)
+                copied = Spans(cursor.copy(start - offset, out))
+                wanted = max(start, offset) - offset, min(start + len(out), file.end) - offset
+                self.damaged += (
+                    ((offset + low) / SAMPLE_RATE, (offset + high) / SAMPLE_RATE)
+                    for low, high in copied.outside(*wanted)
+                )
 
 
 class _Cursor:
@@ -89,14 +99,15 @@ class _Cursor:
         self._frames = flac.decode(path)
         self._frame = next(self._frames, None)
 
-    def copy(self, start: int, out: Pcm) -> None:
-        """Write the file's samples from `start`, which may be before its first, into `out`."""
+    def copy(self, start: int, out: Pcm) -> Iterator[tuple[int, int]]:
+        """Fill `out` from sample `start`, which may be negative, and yield what was found."""
         self.position = end = start + len(out)
         while self._frame:
             first, pcm = self._frame
             low, high = max(first, start), min(first + len(pcm), end)
             if low < high:
                 out[low - start : high - start] = pcm[low - first : high - first]
+                yield low, high
             if first + len(pcm) > end:
                 return
             self._frame = next(self._frames, None)

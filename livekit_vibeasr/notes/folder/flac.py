@@ -50,9 +50,8 @@ def decode(path: Path) -> Iterator[tuple[int, Pcm]]:
     A file that is missing, cut short or damaged yields what it has.
     """
     with (
-        contextlib.suppress(FileNotFoundError, av.FFmpegError),
-        path.open("rb") as file,
-        av.open(file, "r", format="flac") as container,
+        contextlib.suppress(av.error.FileNotFoundError, av.InvalidDataError, av.EOFError),
+        av.open(f"file:{path}", "r", format="flac") as container,
     ):
         for packet in container.demux(audio=0):
             with contextlib.suppress(av.InvalidDataError):

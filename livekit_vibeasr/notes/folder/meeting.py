@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import secrets
+from datetime import datetime
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -22,7 +23,7 @@ MIX = "audio/mix.mp3"
 S = TypeVar("S", bound=Stored)
 
 
-class MeetingError(Exception):
+class MeetingError(ValueError):
     """A folder cannot be used. The message is one line, with the cause and the remedy."""
 
 
@@ -54,10 +55,10 @@ def load(path: Path, kind: type[S]) -> S | None:
         raise MeetingError(f"{path} is damaged: restore it from a copy, or delete it") from error
 
 
-def new_path(directory: Path, header: Header) -> Path:
+def new_path(directory: Path, title: str, started_at: datetime) -> Path:
     """Name a folder by time and title. Only letters and digits of the title reach the path."""
-    title = "-".join(re.findall(r"[^\W_]+", header.title))[:40] or "meeting"
-    return directory / f"{header.started_at:%Y-%m-%d_%H%M%S}_{title}_{secrets.token_hex(3)}"
+    title = "-".join(re.findall(r"[^\W_]+", title))[:40] or "meeting"
+    return directory / f"{started_at:%Y-%m-%d_%H%M%S}_{title}_{secrets.token_hex(3)}"
 
 
 def find_meetings(directory: Path) -> list[Path]:
@@ -82,6 +83,8 @@ def read_header(path: Path) -> Header:
         return Header.model_validate(fields)
     except (FileNotFoundError, NotADirectoryError):
         raise MeetingError(f"{path} is not a meeting folder: it has no {HEADER}") from None
+    except MeetingError:
+        raise
     except (ValueError, LookupError, TypeError) as error:
         raise MeetingError(f"{file} is damaged: restore it from a copy") from error
 

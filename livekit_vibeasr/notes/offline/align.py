@@ -6,8 +6,10 @@ Where there are no live words, a border falls by time and punctuation alone.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -15,7 +17,7 @@ import numpy.typing as npt
 from ...core.offline import DiarizedSegment
 from ..minutes import words
 from ..spans import Span
-from .plan import SPACE_S, Part
+from .plan import Part
 
 _BAND_S = 60.0
 """How far a word may be from where its segment's times put it. It keeps the work linear."""
@@ -25,6 +27,7 @@ _DIFFERENT = 1.5
 _SAME_STEM = 0.9
 _PER_SECOND_ASTRAY = 0.05
 _BORDER_PER_SECOND = 0.15
+_LONE_BORDER_PER_SECOND = 1.5  # with no live words to go by
 _MAX_ASTRAY_S = 8.0
 _BORDER_AFTER_SENTENCE = 0.15
 _BORDER_AFTER_CLAUSE = 0.4
@@ -44,6 +47,14 @@ class Fragment:
     span: Span
 
 
+class _Border(NamedTuple):
+    """What a border costs between two words, and the times between which it would be."""
+
+    cost: float
+    earliest_s: float
+    latest_s: float
+
+
 @dataclass(frozen=True)
 class _Word:
     """`text` runs up to the next word, so a segment's words join into its text."""
@@ -51,9 +62,10 @@ class _Word:
     key: str
     text: str
     segment: int
+    segment_span: Span
     start_s: float
     end_s: float
-    border_cost: float
+    border_after: _Border
 
 
 def with_punctuation(text: str) -> list[tuple[str, str]]:
@@ -69,21 +81,20 @@ def with_punctuation(text: str) -> list[tuple[str, str]]:
 
 
 def distribute(part: Part, segments: Sequence[DiarizedSegment]) -> list[Fragment]:
-    heard = [word for index, each in enumerate(segments) for word in _words(index, each)]
-    placed = zip(_Lattice(part, heard, segments).pieces(), heard, strict=True)
+    clock = _SpeechClock(part)
+    spans = [(clock.at(each.start), clock.at(max(each.start, each.end))) for each in segments]
+    heard = list(_words(segments, spans))
+    placed = zip(_Lattice(list(_live_items(part, clock)), heard).pieces(), heard, strict=True)
     fragments: list[Fragment] = []
     for piece, in_piece in itertools.groupby(placed, key=lambda pair: pair[0]):
-        runs = [
-            list(run)
-            for _, run in itertools.groupby((word for _, word in in_piece), lambda w: w.segment)
-        ]
+        by_segment = itertools.groupby((word for _, word in in_piece), lambda word: word.segment)
+        runs = [list(run) for _, run in by_segment]
         for run in runs:
-            start_s = part.to_meeting(piece, run[0].start_s)
-            end_s = part.to_meeting(piece, run[-1].end_s)
+            start_s, end_s = (clock.in_meeting(piece, t) for t in (run[0].start_s, run[-1].end_s))
             if not part.shared_mic:  # The VAD knows better when the speech began and ended.
                 start_s = part.pieces[piece].spoken[0] if run is runs[0] else start_s
                 end_s = part.pieces[piece].spoken[1] if run is runs[-1] else end_s
-            if fragments and fragments[-1].piece == piece:
+            if run is not runs[0]:
                 start_s = max(start_s, fragments[-1].span[1])
             text = "".join(word.text for word in run).strip()
             segment = segments[run[0].segment]
@@ -91,41 +102,64 @@ def distribute(part: Part, segments: Sequence[DiarizedSegment]) -> list[Fragment
     return fragments
 
 
-def _words(index: int, segment: DiarizedSegment) -> Iterator[_Word]:
-    found = with_punctuation(segment.text)
-    edges = np.linspace(segment.start, max(segment.start, segment.end), len(found) + 1).tolist()
-    for number, (key, text) in enumerate(found):
-        if number == len(found) - 1:
-            cost = 0.0
-        elif words.SENTENCE_END.search(text):
-            cost = _BORDER_AFTER_SENTENCE
-        else:
-            cost = _BORDER_MID_CLAUSE if text.rstrip()[-1].isalnum() else _BORDER_AFTER_CLAUSE
-        yield _Word(key, text, index, edges[number], edges[number + 1], cost)
+class _SpeechClock:
+    """A part's time without the silence between its pieces, where no word can be."""
+
+    def __init__(self, part: Part) -> None:
+        self.spans = [(p.start_s, p.end_s) if part.shared_mic else p.spoken for p in part.pieces]
+        self.starts_s = [0.0, *itertools.accumulate(end - start for start, end in self.spans)]
+        shifts = [at_s - p.start_s for at_s, p in zip(part.starts_s, part.pieces, strict=True)]
+        self._in_part = (np.array(self.spans) + np.array(shifts)[:, None]).ravel()
+        self._in_speech = np.repeat(self.starts_s, 2)[1:-1]
+
+    def at(self, part_s: float) -> float:
+        return float(np.interp(part_s, self._in_part, self._in_speech))
+
+    def in_meeting(self, piece: int, at_s: float) -> float:
+        start_s, end_s = self.spans[piece]
+        return min(max(start_s + at_s - self.starts_s[piece], start_s), end_s)
 
 
-def _live_items(part: Part) -> Iterator[tuple[str, float]]:
-    """Yield each live word with its time in the part. An empty word is a border."""
-    for index, (piece, start_s) in enumerate(zip(part.pieces, part.starts_s, strict=True)):
+def _words(segments: Sequence[DiarizedSegment], spans: list[Span]) -> Iterator[_Word]:
+    next_starts = [start_s for start_s, _ in spans[1:]] + [math.inf]
+    for index, (segment, span) in enumerate(zip(segments, spans, strict=True)):
+        found = with_punctuation(segment.text)
+        edges = itertools.pairwise(np.linspace(*span, len(found) + 1).tolist())
+        for number, ((key, text), (start_s, end_s)) in enumerate(zip(found, edges, strict=True), 1):
+            if number == len(found):
+                border = _Border(0.0, *sorted((end_s, next_starts[index])))
+            elif words.SENTENCE_END.search(text):
+                border = _Border(_BORDER_AFTER_SENTENCE, end_s, end_s)
+            else:
+                cost = _BORDER_MID_CLAUSE if text.rstrip()[-1].isalnum() else _BORDER_AFTER_CLAUSE
+                border = _Border(cost, end_s, end_s)
+            yield _Word(key, text, index, span, start_s, end_s, border)
+
+
+def _live_items(part: Part, clock: _SpeechClock) -> Iterator[tuple[str, float]]:
+    """Yield each live word with its time. An empty word is a border."""
+    for index, piece in enumerate(part.pieces):
+        start_s, end_s = clock.starts_s[index : index + 2]
         if index:
-            yield "", start_s - SPACE_S / 2
+            yield "", start_s
         for line in () if part.shared_mic else piece.live:
             keys = words.keys(line.text)
-            times = np.linspace(*line.span, 2 * len(keys) + 1)[1::2] - piece.start_s
-            yield from zip(keys, (start_s + times.clip(0, piece.length_s)).tolist(), strict=True)
+            times = np.linspace(*line.span, 2 * len(keys) + 1)[1::2] - clock.spans[index][0]
+            yield from zip(keys, (start_s + times).clip(start_s, end_s).tolist(), strict=True)
 
 
 class _Lattice:
     """Row n is the cost of having placed n offline words; column m, of passing m live items."""
 
-    def __init__(self, part: Part, heard: list[_Word], segments: Sequence[DiarizedSegment]) -> None:
-        items = list(_live_items(part))
+    def __init__(self, items: list[tuple[str, float]], heard: list[_Word]) -> None:
         self._heard = heard
-        self._segments = segments
         self._keys = np.array([hash(key) for key, _ in items], np.int64)
         self._stems = np.array([hash(key[:3]) for key, _ in items], np.int64)
         self._is_border = np.array([not key for key, _ in items], bool)
         self._times: _Floats = np.maximum.accumulate(np.array([at_s for _, at_s in items], float))
+        self._border_per_s = (
+            _LONE_BORDER_PER_SECOND if self._is_border.all() else _BORDER_PER_SECOND
+        )
 
     def pieces(self) -> list[int]:
         """Return the index of each word's piece."""
@@ -147,7 +181,7 @@ class _Lattice:
         lows = np.searchsorted(self._times, times - _BAND_S).tolist()
         highs = np.searchsorted(self._times, times + _BAND_S).tolist()
         highs[-1] = len(self._times)
-        skips = self._skip_costs(0, highs[0], 0.0, self._heard[0].start_s)
+        skips = self._skip_costs(0, highs[0], _Border(0.0, 0.0, self._heard[0].start_s))
         low, costs = 0, np.concatenate([[0.0], np.cumsum(skips)])
         for word, first, high in zip(self._heard, lows, highs, strict=True):
             first = min(first, low + len(costs) - 1)
@@ -155,21 +189,25 @@ class _Lattice:
             above[: low + len(costs) - first] = costs[first - low :]
             pairing = np.concatenate([[np.inf], above[:-1] + self._pair_costs(first, high, word)])
             arriving = np.minimum(above + 1, pairing)
-            skips = self._skip_costs(first, high, word.border_cost, word.end_s)
+            skips = self._skip_costs(first, high, word.border_after)
             passed = np.concatenate([[0.0], np.cumsum(skips)])
             best = np.minimum.accumulate(arriving - passed)
             yield first, best < arriving - passed, pairing <= above + 1
             low, costs = first, best + passed
 
     def _pair_costs(self, low: int, high: int, word: _Word) -> _Floats:
-        segment, times = self._segments[word.segment], self._times[low:high]
-        astray_s = np.maximum(segment.start - times, times - segment.end).clip(0, _MAX_ASTRAY_S)
+        astray_s = self._astray_s(low, high, *word.segment_span)
         costs = np.where(self._stems[low:high] == hash(word.key[:3]), _SAME_STEM, _DIFFERENT)
         costs[self._keys[low:high] == hash(word.key)] = 0
         costs[self._is_border[low:high]] = np.inf
         total: _Floats = costs + _PER_SECOND_ASTRAY * astray_s
         return total
 
-    def _skip_costs(self, low: int, high: int, border_cost: float, at_s: float) -> _Floats:
-        astray_s = np.abs(self._times[low:high] - at_s).clip(0, _MAX_ASTRAY_S)
-        return np.where(self._is_border[low:high], border_cost + _BORDER_PER_SECOND * astray_s, 1.0)
+    def _skip_costs(self, low: int, high: int, border: _Border) -> _Floats:
+        astray_s = self._astray_s(low, high, border.earliest_s, border.latest_s)
+        return np.where(self._is_border[low:high], border.cost + self._border_per_s * astray_s, 1.0)
+
+    def _astray_s(self, low: int, high: int, start_s: float, end_s: float) -> _Floats:
+        times = self._times[low:high]
+        astray_s: _Floats = np.maximum(start_s - times, times - end_s).clip(0, _MAX_ASTRAY_S)
+        return astray_s

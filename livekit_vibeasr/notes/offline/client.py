@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -16,7 +17,9 @@ from ...stt.options import Endpoint
 from ..folder.audio import Reader
 from ..folder.flac import Encoder
 from ..threads import in_thread
-from .plan import SPACE_S, Part
+from .plan import Part
+
+logger = logging.getLogger(__name__)
 
 RETRY_S = (1.0, 2.0, 5.0, 10.0, 15.0)
 MAX_QUEUED_S = 3600.0
@@ -53,20 +56,26 @@ async def offline_model(endpoint: Endpoint) -> str | None:
 async def transcribe(endpoint: Endpoint, reader: Reader, part: Part, prompt: str) -> Transcription:
     audio = await _encode(reader, part)
 
-    def attempt() -> Awaitable[Transcription]:
+    def attempt(voices: bool) -> Awaitable[Transcription]:
         form = aiohttp.FormData({"prompt": prompt, "response_format": "diarized_json"})
-        form.add_field("voices", "true" if part.shared_mic else "false")
+        form.add_field("voices", "true" if voices else "false")
         form.add_field("file", io.BytesIO(audio), filename="part.flac", content_type="audio/flac")
         return _request(endpoint, TRANSCRIPTIONS_PATH, form, Transcription)
 
-    return await retrying(attempt)
+    try:
+        return await retrying(lambda: attempt(part.shared_mic))
+    except APIStatusError as error:
+        if not (part.shared_mic and error.status_code == 400):
+            raise
+        logger.warning("Speaker labels will not be checked against voices: %s", error.message)
+        return await retrying(lambda: attempt(False))
 
 
 async def _encode(reader: Reader, part: Part) -> bytes:
     encoder, file = Encoder(), io.BytesIO()
     file.write(encoder.header)
     for index, piece in enumerate(part.pieces):
-        file.write(encoder.encode(np.zeros(to_samples(SPACE_S) if index else 0, np.int16)))
+        file.write(encoder.encode(np.zeros(to_samples(part.space_s) if index else 0, np.int16)))
         audio = map(encoder.encode, reader.pieces(piece.track, piece.start_s, piece.end_s))
         while (frames := await in_thread(next, audio, None)) is not None:
             file.write(frames)

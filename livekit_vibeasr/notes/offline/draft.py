@@ -1,6 +1,7 @@
 """The transcript while the pass works on it. It starts as the live one, and is whole throughout."""
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
@@ -19,6 +20,8 @@ from .voices import live_voices
 _MAX_DROPPED_WORDS = 3
 _NEARBY_S = 2.0
 _MIN_MISSED_S = 1.0
+_SAME_SENTENCE_S = 1.0
+_LONGEST_LINE_S = 30.0
 
 
 class Draft:
@@ -119,6 +122,26 @@ class Draft:
         self._replaced.update(map(id, replaced))
         if lines:
             self._models[model] = None
+
+
+def join_sentences(lines: Iterable[Said]) -> list[Said]:
+    """Segments can end anywhere. Make one line of one person's sentence."""
+    joined: list[Said] = []
+    for line in lines:
+        last = joined[-1] if joined else None
+        if (
+            last
+            and last.voice == line.voice
+            and line.start_s - last.end_s < _SAME_SENTENCE_S
+            and line.end_s - last.start_s < _LONGEST_LINE_S
+            and not words.SENTENCE_END.search(last.text[-2:])
+        ):
+            space = "" if re.match(f"[{words.UNSPACED}]", line.text) else " "
+            text = f"{last.text}{space}{line.text}"
+            joined[-1] = last.model_copy(update={"text": text, "end_s": line.end_s})
+        else:
+            joined.append(line)
+    return joined
 
 
 def _mostly_in(line: Said, spans: Spans) -> bool:

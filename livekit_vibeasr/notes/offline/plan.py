@@ -11,6 +11,8 @@ from ..spans import Span, Spans
 MARGIN_S = 0.3
 SPACE_S = 0.4
 """The silence between two pieces in a part."""
+WIDE_SPACE_S = 1.6
+"""The same where there is no live text, and the model's times alone must tell pieces apart."""
 
 _SAME_BREATH_S = 0.6
 _LONG_PIECE_S = 20.0
@@ -45,11 +47,12 @@ class Part:
 
     pieces: tuple[Piece, ...]
     shared_mic: bool = False
+    space_s: float = SPACE_S
 
     @cached_property
     def starts_s(self) -> list[float]:
         """Where each piece begins in the part's own recording."""
-        return [*accumulate((piece.length_s + SPACE_S for piece in self.pieces), initial=0.0)][:-1]
+        return [0.0, *accumulate(piece.length_s + self.space_s for piece in self.pieces[:-1])]
 
     @property
     def length_s(self) -> float:
@@ -57,13 +60,10 @@ class Part:
 
     @property
     def key(self) -> object:
-        return self.shared_mic, [(p.track, p.start_s, p.end_s) for p in self.pieces]
+        return self.shared_mic, self.space_s, [(p.track, p.start_s, p.end_s) for p in self.pieces]
 
     def to_meeting(self, index: int, at_s: float) -> float:
-        """Return the meeting's time at a time of the part, as near as a piece's speech allows."""
-        piece = self.pieces[index]
-        low_s, high_s = (piece.start_s, piece.end_s) if self.shared_mic else piece.spoken
-        return min(max(piece.start_s + at_s - self.starts_s[index], low_s), high_s)
+        return self.pieces[index].start_s + at_s - self.starts_s[index]
 
 
 def speech_pieces(track: Track, speech: Iterable[Span], live: Sequence[Said]) -> list[Piece]:
@@ -101,18 +101,19 @@ def widen(pieces: Sequence[Piece], margin_s: float, avoid: Spans) -> list[Piece]
     return widened
 
 
-def pack(pieces: Iterable[Piece], limit_s: float, *, shared_mic: bool = False) -> list[Part]:
+def pack(pieces: Sequence[Piece], limit_s: float, *, shared_mic: bool = False) -> list[Part]:
     """Fill parts of at most `limit_s`, in order of start."""
     parts: list[list[Piece]] = []
     room_s = 0.0
+    space_s = SPACE_S if any(p.live for p in pieces) and not shared_mic else WIDE_SPACE_S
     fitting = (short for piece in pieces for short in _cut(piece, limit_s))
     for piece in sorted(fitting, key=lambda piece: (piece.start_s, piece.track)):
         if not parts or piece.length_s > room_s:
             parts.append([])
             room_s = limit_s
         parts[-1].append(piece)
-        room_s -= piece.length_s + SPACE_S
-    return [Part(tuple(part), shared_mic) for part in parts]
+        room_s -= piece.length_s + space_s
+    return [Part(tuple(part), shared_mic, space_s) for part in parts]
 
 
 def _with_lines(track: Track, extents: Spans, speech: Spans, live: Sequence[Said]) -> list[Piece]:

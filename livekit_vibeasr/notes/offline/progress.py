@@ -16,7 +16,7 @@ class Progress:
         self._path = path
 
     async def step(self, inputs: object, kind: type[S], do: Callable[[], Awaitable[S]]) -> S:
-        path = self._path / f"{hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]}.json"
+        path = self._file(inputs)
         try:
             result = await asyncio.to_thread(load, path, kind)
         except MeetingError:
@@ -26,3 +26,9 @@ class Progress:
             await asyncio.to_thread(self._path.mkdir, mode=0o700, exist_ok=True)
             await in_thread(save, path, result)
         return result
+
+    async def forget(self, inputs: object) -> None:
+        await in_thread(self._file(inputs).unlink)
+
+    def _file(self, inputs: object) -> Path:
+        return self._path / f"{hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]}.json"

@@ -55,7 +55,7 @@ async def redo(
             case events.Lost(start, end):
                 lost.append((to_seconds(start), to_seconds(end)))
 
-    options = replace(options, interims=False)
+    options = replace(options, interims=False, recorded=True)
     transcriber = Transcriber(options, voices, collect, backlog_s=_BACKLOG_S)
     tasks = [
         asyncio.create_task(_feed(transcriber, reader, pieces)),

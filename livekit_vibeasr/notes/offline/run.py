@@ -9,12 +9,11 @@ from functools import partial
 
 from livekit.agents import APIStatusError
 
-from ...core import offline
-from ...core.offline import Transcription
+from ...core.offline import MAX_DURATION_S, MAX_PROMPT_CHARS, UNKNOWN_SPEAKER, Transcription
 from ...core.voices.evidence import Evidence
 from ...stt.options import Endpoint, tidy
 from ...stt.plugin import STT
-from ...stt.vad import default_vad
+from ...stt.vad import DefaultVAD
 from ..folder.audio import Reader, Recording
 from ..folder.journal import Journal
 from ..folder.meeting import Meeting
@@ -23,16 +22,16 @@ from ..spans import Span, Spans
 from ..threads import in_thread
 from . import client, plan
 from .align import Fragment, distribute
-from .draft import Draft
+from .draft import Draft, join_sentences
 from .plan import Part, Piece
 from .progress import Progress
 from .redo import Redone, redo
 from .survey import survey
-from .voices import Heard, find_people, join_sentences
+from .voices import Heard, find_people
 
 logger = logging.getLogger(__name__)
 
-PART_S = offline.MAX_DURATION_S - 1.0
+PART_S = MAX_DURATION_S - 1.0
 REDO_STEP_S = 120.0
 
 _REDO_MARGIN_S = 0.7
@@ -70,7 +69,7 @@ class OfflinePass:
         self._progress = Progress(meeting.progress_path)
         self._stt = stt
         self._offline = offline
-        self._vad = stt.options.vad or default_vad()
+        self._vad = stt.options.vad or DefaultVAD()
         self._standing: dict[Track, Spans] = {}
         self._failures: list[str] = []
         header = meeting.header
@@ -85,7 +84,7 @@ class OfflinePass:
             shared_mic=False,
         )
         context = [", ".join(tidy([*names, *header.keyterms])), header.agenda]
-        self._prompt = "\n".join(filter(None, context))[: offline.MAX_PROMPT_CHARS]
+        self._prompt = "\n".join(filter(None, context))[:MAX_PROMPT_CHARS]
 
     async def run(self) -> None:
         """Raises `APIError` or `PassFailed` if another run could do more."""
@@ -113,11 +112,11 @@ class OfflinePass:
             found = await survey(self._recording, track, self._vad, self._progress)
             self.draft.surveys[track] = found
             recorded = self._recording.spans(track)
-            live = [line for line in self.draft.live[track] if _can_redo(line, recorded)]
+            live = [e for e in self.draft.live[track] if _can_redo(e, recorded, found.damaged)]
             self._standing[track] = Spans(
                 (line.start_s - plan.MARGIN_S, line.end_s + plan.MARGIN_S)
                 for line in self.draft.live[track]
-                if not _can_redo(line, recorded)
+                if not _can_redo(line, recorded, found.damaged)
             )
             speech = self._open_speech(track, list(found.speech))
             if not self._recording.is_shared(track):
@@ -176,7 +175,7 @@ class OfflinePass:
                 lines[each.piece].append(self.draft.line(track, each.text, each.span))
             for index, (piece, at_s) in enumerate(zip(part.pieces, part.starts_s, strict=True)):
                 if unfinished.covered_s(at_s, at_s + piece.length_s) <= plan.MARGIN_S:
-                    self.draft.replace_piece(piece, lines[index], model)
+                    self.draft.replace_piece(piece, join_sentences(lines[index]), model)
 
     async def _hear_shared(
         self, endpoint: Endpoint, model: str, shared: dict[Track, list[Piece]]
@@ -207,9 +206,11 @@ class OfflinePass:
     async def _redo(self, pieces: Sequence[Piece], *, shared_mic: bool) -> Redone:
         options = replace(self._options, shared_mic=shared_mic)
         do = partial(redo, options, self._stt.new_voice_tracker(), self._reader, pieces)
-        redone = await self._progress.step(("redo", Part(tuple(pieces)).key), Redone, do)
+        inputs = "redo", Part(tuple(pieces)).key
+        redone = await self._progress.step(inputs, Redone, do)
         live = Spans(line.span for piece in pieces for line in piece.live)
         if any(not live.within(*span) for span in redone.lost):
+            await self._progress.forget(inputs)
             self._failures.append(f"{redone.model} failed on some speech: see its server's log")
         return redone
 
@@ -249,9 +250,11 @@ class OfflinePass:
         return plan.widen(pieces, _REDO_MARGIN_S, Spans([*taken, *self.draft.heard[track]]))
 
 
-def _can_redo(line: Said, recorded: Spans) -> bool:
+def _can_redo(line: Said, recorded: Spans, damaged: Spans) -> bool:
+    if line.exact or damaged.within(*line.span):
+        return False
     missing_s = sum(end_s - start_s for start_s, end_s in recorded.outside(*line.span))
-    return not line.exact and missing_s <= min(_UNRECORDED_S, (line.span[1] - line.span[0]) / 2)
+    return missing_s <= min(_UNRECORDED_S, (line.span[1] - line.span[0]) / 2)
 
 
 def _by_track(pieces: list[Piece]) -> dict[Track, list[Piece]]:
@@ -263,6 +266,6 @@ def _by_track(pieces: list[Piece]) -> dict[Track, list[Piece]]:
 
 def _heard(part: int, fragment: Fragment) -> Heard:
     segment = fragment.segment
-    label = None if segment.speaker == offline.UNKNOWN_SPEAKER else segment.speaker
+    label = None if segment.speaker == UNKNOWN_SPEAKER else segment.speaker
     evidence = Evidence.of(segment.embedding, fragment.span[1] - fragment.span[0])
     return Heard(part, label, fragment.span, evidence)

@@ -1,4 +1,4 @@
-"""Finds the speech in each track, and where the echo remover took sound out."""
+"""Finds the speech in each track, where the echo remover took sound out, and any damage."""
 
 import math
 from dataclasses import dataclass
@@ -35,11 +35,13 @@ _ECHO_SHARE = 0.5
 class Survey:
     speech: Spans
     echo: Spans
+    damaged: Spans
 
 
 class _Found(Stored):
     speech: list[Span]
     echo: list[Span]
+    damaged: list[Span]
 
 
 async def survey(recording: Recording, track: Track, vad: VAD, progress: Progress) -> Survey:
@@ -52,11 +54,12 @@ async def survey(recording: Recording, track: Track, vad: VAD, progress: Progres
     return Survey(
         Spans(span for step in steps for span in step.speech),
         Spans(span for step in steps for span in step.echo),
+        Spans(span for step in steps for span in step.damaged),
     )
 
 
 async def _search(reader: Reader, track: Track, spans: list[Span], vad: VAD) -> _Found:
-    found = _Found(speech=[], echo=[])
+    found = _Found(speech=[], echo=[], damaged=[])
     before: Pcm = np.zeros(0, np.int16)
     for start_s, end_s in spans:
         before = before[:0]
@@ -67,6 +70,7 @@ async def _search(reader: Reader, track: Track, spans: list[Span], vad: VAD) -> 
             pcm, at_s = np.concatenate([before, pcm]), at_s - to_seconds(len(before))
             before = pcm[-to_samples(_MARGIN_S) :]
             found.speech.extend((at_s + low, at_s + high) for low, high in await _speech(pcm, vad))
+    found.damaged.extend(reader.damaged)
     return found
 
 

@@ -6,14 +6,12 @@ plainly belongs to another voice moves there.
 """
 
 import itertools
-import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...core.voices.evidence import Evidence, pool, two_sides
 from ..folder.records import Said
-from ..minutes import words
 from ..spans import Span, Spans
 
 _DIFFERENT = -3.0
@@ -24,8 +22,6 @@ _MIN_SIDE_S = 4.0
 _MIN_ON_A_SIDE = 2
 _MAX_SAMPLES = 200
 _MAJORITY = 0.6
-_SAME_SENTENCE_S = 1.0
-_LONGEST_LINE_S = 30.0
 
 
 @dataclass(frozen=True)
@@ -81,26 +77,6 @@ def live_voices(
         for (person, voice), seconds in shared_s.items()
         if seconds > _MAJORITY * max(of_person[person], of_voice[voice])
     }
-
-
-def join_sentences(lines: Iterable[Said]) -> list[Said]:
-    """The server cuts segments at pauses to embed them. Rejoin one person's sentence."""
-    joined: list[Said] = []
-    for line in lines:
-        last = joined[-1] if joined else None
-        if (
-            last
-            and last.voice == line.voice
-            and line.start_s - last.end_s < _SAME_SENTENCE_S
-            and line.end_s - last.start_s < _LONGEST_LINE_S
-            and not words.SENTENCE_END.search(last.text[-2:])
-        ):
-            space = "" if re.match(f"[{words.UNSPACED}]", line.text) else " "
-            text = f"{last.text}{space}{line.text}"
-            joined[-1] = last.model_copy(update={"text": text, "end_s": line.end_s})
-        else:
-            joined.append(line)
-    return joined
 
 
 def _divide(heard: Sequence[Heard], group: list[int]) -> Iterator[list[int]]:

@@ -1,0 +1,118 @@
+"""A note-taker bot. It captions a room, records it, and writes its minutes once it has emptied.
+
+    python agents/notetaker.py start
+
+It joins only the rooms that dispatch "notetaker". docs/note-taker.md has its settings.
+"""
+
+import asyncio
+import json
+import logging
+import os
+from typing import Any
+
+from livekit import rtc
+from livekit.agents import AgentServer, AutoSubscribe, JobContext, cli
+
+import livekit_vibeasr as vibeasr
+from livekit_vibeasr.notes.minutes.endpoint import openai_llm
+
+logger = logging.getLogger("notetaker")
+
+WAIT_FOR_FIRST_S = 600.0
+WAIT_WHEN_EMPTY_S = float(os.environ.get("NOTETAKER_LEAVE_AFTER_S", 15))
+"""Long enough for someone to reload their page, or for the bot to reconnect."""
+
+NOTICE = (
+    "This meeting is being recorded and transcribed, to write its minutes. "
+    "Send /pause or /resume in the chat."
+)
+
+server = AgentServer(
+    host=os.environ.get("NOTETAKER_HEALTH_HOST", "127.0.0.1"),
+    port=int(os.environ.get("NOTETAKER_HEALTH_PORT", 8081)),
+    initialize_process_timeout=60,
+    # The offline pass runs in on_session_end, for which LiveKit's default is 5 minutes.
+    session_end_timeout=4 * 3600,
+    drain_timeout=8 * 3600,
+    # A model on this machine keeps the CPU busy, which must not turn the next meeting away.
+    load_fnc=lambda worker: len(worker.active_jobs) / 20,
+    load_threshold=0.99,
+    num_idle_processes=1,
+)
+
+
+@server.rtc_session(agent_name="notetaker", on_session_end=vibeasr.write_minutes)
+async def entrypoint(ctx: JobContext) -> None:
+    request = read_request(ctx.job.metadata)
+    stt = vibeasr.STT(language=request.get("language"), keyterms=request.get("keyterms", ()))
+    listener = vibeasr.RoomListener(stt)
+    llm_url, keep_days = os.environ.get("VIBEASR_LLM_URL"), os.environ.get("NOTETAKER_KEEP_DAYS")
+    llm_model, llm_key = os.environ.get("VIBEASR_LLM_MODEL"), os.environ.get("VIBEASR_LLM_API_KEY")
+    taker = vibeasr.NoteTaker(
+        listener,
+        directory=os.environ.get("NOTETAKER_DIRECTORY", "meetings"),
+        llm=openai_llm(llm_url, llm_model or "", llm_key) if llm_url else None,
+        title=request.get("title"),
+        agenda=request.get("agenda", ""),
+        language=request.get("minutes_language"),
+        style=request.get("minutes_style"),
+        metadata=request,
+        notice=NOTICE,
+        webhook=os.environ.get("VIBEASR_WEBHOOK_URL"),
+        keep_audio_days=float(keep_days) if keep_days else None,
+    )
+    obey_chat(ctx.room, taker)
+    await ctx.connect(auto_subscribe=AutoSubscribe.AUDIO_ONLY)
+    await taker.start(ctx)
+    logger.info("Recording in %s", taker.folder)
+    leave_when_empty(ctx, listener)
+
+
+def read_request(metadata: str) -> dict[str, Any]:
+    """A dispatch's metadata is a JSON object of settings, and of anything else that is yours."""
+    try:
+        request = json.loads(metadata or "{}")
+    except ValueError:
+        request = None
+    return request if isinstance(request, dict) else {"dispatch": metadata}
+
+
+def obey_chat(room: rtc.Room, taker: vibeasr.NoteTaker) -> None:
+    reading: set[asyncio.Task[None]] = set()
+
+    async def obey(reader: rtc.TextStreamReader) -> None:
+        match (await reader.read_all()).strip().lower():
+            case "/pause":
+                taker.pause()
+            case "/resume":
+                taker.resume()
+
+    def on_message(reader: rtc.TextStreamReader, _identity: str) -> None:
+        task = asyncio.create_task(obey(reader))
+        reading.add(task)
+        task.add_done_callback(reading.discard)
+
+    room.register_text_stream_handler("lk.chat", on_message)
+
+
+def leave_when_empty(ctx: JobContext, listener: vibeasr.RoomListener) -> None:
+    """Other agents do not count, so two bots never keep each other in a room."""
+    loop = asyncio.get_running_loop()
+
+    def leave() -> None:
+        if not listener.speakers:
+            ctx.shutdown("the room is empty")
+
+    timer = loop.call_later(WAIT_FOR_FIRST_S, leave)
+
+    @listener.on("left")
+    def wait_again() -> None:
+        nonlocal timer
+        timer.cancel()
+        timer = loop.call_later(WAIT_WHEN_EMPTY_S, leave)
+
+
+if __name__ == "__main__":
+    with vibeasr.private_server():
+        cli.run_app(server)

@@ -1,0 +1,107 @@
+"""Finishes meetings, for `vibeasr minutes`."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from livekit.agents.llm import LLM
+
+from ..notes.delivery import Webhook
+from ..notes.finisher import Finisher, deliver, offline_endpoint, rename
+from ..notes.folder.meeting import Meeting, MeetingBusy, MeetingError, find_meetings
+from ..notes.minutes import Minutes
+from ..notes.retention import expire_all
+from ..private import private_server
+from ..stt import STT
+from . import terminal
+
+
+class Unfinished(ValueError):
+    """A meeting's minutes are not final, or lack part of their summary."""
+
+
+@dataclass
+class Finishing:
+    url: str | None
+    model: str | None
+    offline_url: str | None
+    llm_url: str | None
+    llm_model: str | None
+    language: str | None
+    style: str | None
+    webhook_url: str | None
+    _servers: contextlib.ExitStack = field(default_factory=contextlib.ExitStack, init=False)
+    _serving: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        """A bad address should not wait for a model to load."""
+        self._webhook = Webhook.at(self.webhook_url) if self.webhook_url else None
+        self._offline = offline_endpoint(self.offline_url, None)
+        if not (self.url or self.model or os.environ.get("VIBEASR_URL")):
+            self.url = self.offline_url
+        STT(url=self.url)
+
+    def one(self, folder: Path, names: Mapping[str, str]) -> None:
+        with self._servers, Meeting.open(folder) as meeting:
+            if names:
+                rename(meeting, names)
+            self._finish(meeting, summarize=not (names and meeting.read_state().finished_at))
+
+    def pending(self, root: Path) -> None:
+        """One meeting's failure does not hold up the next."""
+        if not root.is_dir():
+            raise ValueError(f"{root} is not a folder")
+        folders, num_failed = find_meetings(root), 0
+        with self._servers:
+            for folder in folders:
+                try:
+                    with Meeting.open(folder) as meeting:
+                        state = meeting.read_state()
+                        if not state.finished_at or (state.undelivered and self._webhook):
+                            self._finish(meeting, summarize=not state.finished_at)
+                except MeetingBusy:
+                    terminal.say(f"Passing over {folder}, which is in use", "dim")
+                except (MeetingError, Unfinished, OSError) as error:
+                    num_failed += 1
+                    terminal.say(f"{folder}: {error}", "yellow")
+        expire_all(folders)
+        if num_failed:
+            raise Unfinished(f"{num_failed} of {len(folders)} meetings could not be finished")
+
+    def _finish(self, meeting: Meeting, *, summarize: bool) -> None:
+        changes = {"minutes_language": self.language, "minutes_style": self.style}
+        meeting.header = meeting.header.model_copy(update={k: v for k, v in changes.items() if v})
+        llm = self._llm() if summarize else None
+        if not (self.url or self._serving or meeting.final_path.exists()):
+            self._servers.enter_context(private_server(self.model))
+            self._serving = True
+        minutes = asyncio.run(self._write(meeting, llm))
+        print(meeting.path / "minutes.md", flush=True)
+        check_final(minutes)
+        if llm and minutes.failed_parts:
+            reason = minutes.failed_parts[0].reason
+            raise Unfinished(f"the transcript is final, but the summary is incomplete: {reason}")
+
+    async def _write(self, meeting: Meeting, llm: LLM[Any] | None) -> Minutes:
+        state = meeting.read_state()
+        async with llm or contextlib.nullcontext():
+            minutes = await Finisher(STT(url=self.url), self._offline, llm).finish(meeting)
+        if self._webhook and (state.undelivered or not state.finished_at):
+            await deliver(meeting, minutes, self._webhook)
+        return minutes
+
+    def _llm(self) -> LLM[Any] | None:
+        if not (self.llm_url and self.llm_model):
+            return None
+        from ..notes.minutes.endpoint import openai_llm
+
+        return openai_llm(self.llm_url, self.llm_model, os.environ.get("VIBEASR_LLM_API_KEY"))
+
+
+def check_final(minutes: Minutes) -> None:
+    if minutes.status != "final":
+        raise Unfinished(f"the minutes are not final, and can be resumed: {minutes.failure}")

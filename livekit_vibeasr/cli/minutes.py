@@ -1,0 +1,60 @@
+"""`vibeasr minutes`: finishes recorded meetings."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option
+
+from .options import Model, Url
+
+
+def minutes(
+    folder: Annotated[Path | None, Argument(metavar="[DIR]", help="A meeting's folder.")] = None,
+    pending: Annotated[
+        Path | None, Option(metavar="ROOT", help="Finish every unfinished meeting under ROOT.")
+    ] = None,
+    rename: Annotated[
+        list[str] | None,
+        Option(metavar="OLD=NEW", help="Rename a speaker, by name or id. Repeat it for more."),
+    ] = None,
+    url: Url = None,
+    model: Model = None,
+    offline_url: Annotated[
+        str | None,
+        Option(envvar="VIBEASR_OFFLINE_URL", help="Another server, with the offline model."),
+    ] = None,
+    llm_url: Annotated[
+        str | None,
+        Option(
+            envvar="VIBEASR_LLM_URL",
+            help="An OpenAI-compatible server, for the summary. Its key is VIBEASR_LLM_API_KEY.",
+        ),
+    ] = None,
+    llm_model: Annotated[
+        str | None, Option(envvar="VIBEASR_LLM_MODEL", help="The model that it should use.")
+    ] = None,
+    language: Annotated[str | None, Option(help="What the LLM writes in, such as German.")] = None,
+    style: Annotated[str | None, Option(help="A further instruction for the LLM.")] = None,
+    webhook: Annotated[
+        str | None,
+        Option(envvar="VIBEASR_WEBHOOK_URL", help="Where to post minutes that are owed."),
+    ] = None,
+) -> None:
+    """Run or resume a recorded meeting's offline pass, and write its minutes."""
+    if bool(folder) == bool(pending):
+        raise BadParameter("give a meeting's folder, or --pending with a folder of meetings")
+    if rename and pending:
+        raise BadParameter("--rename applies to one meeting: give its folder")
+    if any("=" not in each for each in rename or ()):
+        raise BadParameter("write OLD=NEW", param_hint="--rename")
+    if bool(llm_url) != bool(llm_model) or ((language or style) and not llm_url):
+        raise BadParameter("a summary needs both --llm-url and --llm-model")
+    if url and model:
+        raise ValueError("a server has its own model: give --url or --model, not both")
+    from .finishing import Finishing
+
+    finishing = Finishing(url, model, offline_url, llm_url, llm_model, language, style, webhook)
+    if folder:
+        finishing.one(folder, dict(each.split("=", 1) for each in rename or ()))
+    elif pending:
+        finishing.pending(pending)

@@ -1,0 +1,264 @@
+"""The offline pass, on tones. Live words are in small letters, and offline ones in capitals."""
+
+import asyncio
+import json
+
+import numpy as np
+import pytest
+
+from livekit_vibeasr import NoteTaker, RoomListener, Speaker
+from livekit_vibeasr.core.audio import to_samples, to_seconds
+from livekit_vibeasr.engines.base import Transcript
+from livekit_vibeasr.notes.minutes import load_minutes
+from livekit_vibeasr.notes.offline import run
+from livekit_vibeasr.stt.options import Endpoint
+from tests.notes.support import (
+    FINAL,
+    LIVE,
+    TALK,
+    finish,
+    record,
+    recorded,
+    serving,
+    shout,
+    turns,
+)
+from tests.support.offline import ScriptedOffline
+from tests.support.serving import free_port, serve, tone_stt, until
+from tests.support.tones import ToneEngine, read, script
+
+
+def forget_live_text(folder, keep=lambda line: False):
+    """Leave the journal as a model server's outage and a kill would."""
+    journal = folder / "journal.jsonl"
+    records = map(json.loads, journal.read_text().splitlines())
+    kept = (each for each in records if each["type"] != "said" or keep(each))
+    journal.write_text("".join(f"{json.dumps(each)}\n" for each in kept))
+
+
+async def test_segments_that_span_people_are_split_and_timed_on_the_meeting_clock(server, tmp_path):
+    minutes = await (await record(server.url, tmp_path)).write_minutes()
+
+    assert (minutes.status, minutes.speech_model) == ("final", "scripted-offline")
+    assert turns(minutes) == FINAL
+    assert not any(line.live for line in minutes.lines)
+    assert minutes.lines[0].start_s == pytest.approx(0.5, abs=0.05)
+    assert minutes.lines[-1].end_s == pytest.approx(5.08, abs=0.05)
+    assert minutes.duration_s == pytest.approx(to_seconds(len(TALK["ana"])), abs=0.05)
+
+
+async def test_the_model_hears_one_recording_with_no_crosstalk_or_long_silence(server, tmp_path):
+    tracks = {"ana": script(1.0, "one two three four", 20.0, "bye"), "ben": script(1.3, "yes no")}
+    stt = tone_stt(server.url, keyterms=["Kubernetes"])
+
+    minutes = await (await record(stt, tmp_path, tracks, agenda="The launch")).write_minutes()
+
+    [(audio, context)] = server.offline.calls
+    assert [word.text for word in read(audio)] == "one two three four yes no bye".split()
+    assert to_seconds(len(audio)) < 5
+    assert context == "ana, ben, Kubernetes\nThe launch"
+    assert [(e.speaker, e.text) for e in minutes.lines if e.speaker == "ben"] == [("ben", "YES NO")]
+
+
+async def test_speech_with_no_live_text_goes_one_track_at_a_time(server, tmp_path):
+    server.offline.script = lambda audio, _: shout(audio, per_segment=4)
+    folder = await recorded(server.url, tmp_path)
+    forget_live_text(folder, keep=lambda line: line["start_s"] < 1)
+
+    minutes = await finish(server.url, folder)
+
+    heard = [" ".join(word.text for word in read(audio)) for audio, _ in server.offline.calls]
+    assert sorted(heard) == ["good morning", "hello there ten thanks", "what time is it"]
+    assert (turns(minutes), minutes.gaps) == (FINAL, ())
+
+
+async def test_without_an_offline_model_the_live_one_redoes_all_and_fills_gaps(tmp_path):
+    async with serving(None) as server:
+        folder = await recorded(server.url, tmp_path)
+        forget_live_text(folder, keep=lambda line: line["identity"] == "ana")
+        minutes = await finish(server.url, folder)
+
+    assert (minutes.status, minutes.speech_model, turns(minutes)) == ("final", "tones", LIVE)
+    assert not any(line.live for line in minutes.lines)
+
+
+async def test_the_minutes_hold_what_was_said_while_the_server_was_down(tmp_path):
+    port = free_port()
+    listener = RoomListener(tone_stt(f"ws://127.0.0.1:{port}"))
+    taker = NoteTaker(listener, directory=tmp_path)
+    await taker.start()
+    finals, blocks = [], []
+    listener.on("utterance", lambda utterance: utterance.is_final and finals.append(utterance))
+    listener.on("audio", blocks.append)
+    feed = listener.add_track(Speaker("ana", "ana"), "TR_1")
+    async with serving(port=port):
+        feed.push(script(0.2, "good morning", 0.8))
+        await until(lambda: finals)
+    feed.push(script(0.2, "is it ten", 0.8))
+    await listener.aclose(timeout_s=0.1)
+
+    async with serving(port=port):
+        minutes = await taker.write_minutes()
+
+    assert [final.text for final in finals] == ["good morning"]
+    assert (turns(minutes), minutes.gaps) == ([("ana", "GOOD MORNING IS IT TEN")], ())
+
+
+async def test_a_stretch_that_the_model_failed_on_keeps_its_live_text_marked(tmp_path):
+    def loop_on_the_second_piece(audio, context):
+        first, second, *rest = shout(audio, per_segment=2).segments
+        return Transcript((first, *rest), (range(second.start, second.end),))
+
+    async with serving(loop_on_the_second_piece) as server:
+        minutes = await (await record(server.url, tmp_path)).write_minutes()
+
+    assert (minutes.status, turns(minutes)) == ("final", [FINAL[0], LIVE[1], *FINAL[2:]])
+    assert [line.text for line in minutes.lines if line.live] == ["hello there"]
+
+
+async def test_speech_that_the_model_skips_without_saying_so_is_not_lost(tmp_path):
+    async with serving(lambda audio, _: Transcript(shout(audio, "", 2).segments[:2])) as server:
+        minutes = await (await record(server.url, tmp_path)).write_minutes()
+
+    assert turns(minutes) == [*FINAL[:2], *LIVE[2:]]
+
+
+async def test_the_live_model_fills_a_gap_that_the_offline_model_failed_on(tmp_path):
+    async with serving(lambda audio, _: Transcript((), (range(len(audio)),))) as server:
+        folder = await recorded(server.url, tmp_path)
+        forget_live_text(folder, keep=lambda line: line["identity"] == "ana")
+        minutes = await finish(server.url, folder)
+
+    assert (minutes.status, turns(minutes), minutes.gaps) == ("final", LIVE, ())
+    assert [line.live for line in minutes.lines] == [True, False, True, False]
+
+
+async def test_speech_that_no_model_can_do_leaves_the_pass_unfinished(tmp_path):
+    async with serving(None) as server:
+        folder = await recorded(server.url, tmp_path, {"ana": script(0.5, "one two six ten yes")})
+        forget_live_text(folder)
+        server.engine.failures = [RuntimeError()] * 10
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(run.client, "RETRY_S", (0.01,) * 3)
+            failed = await finish(server.url, folder)
+        server.engine.failures.clear()
+        again = await finish(server.url, folder)
+
+    assert (failed.status, [gap.speaker_id for gap in failed.gaps]) == ("failed", ["ana"])
+    assert (again.status, turns(again)) == ("final", [("ana", "one two six ten yes")])
+
+
+async def test_a_long_meeting_goes_in_parts_and_resumes_after_the_last_that_finished(
+    server, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(run, "PART_S", 3.0)
+    folder = await recorded(server.url, tmp_path)
+    server.offline.script = lambda *heard: (server.offline.gate.clear(), shout(*heard))[1]
+    finishing = asyncio.create_task(finish(server.url, folder))
+    await until(lambda: len(server.offline.calls) == 2)
+    finishing.cancel()
+    await asyncio.wait([finishing])
+    cut_off = load_minutes(folder)
+    server.offline.script, server.offline.calls = shout, []
+    server.offline.gate.set()
+
+    minutes = await finish(server.url, folder)
+
+    assert (cut_off.status, turns(cut_off)) == ("live", LIVE)
+    assert (minutes.status, turns(minutes)) == ("final", FINAL)
+    assert all(len(audio) <= to_samples(3) for audio, _ in server.offline.calls)
+    assert not any(w.text == "morning" for audio, _ in server.offline.calls for w in read(audio))
+    assert not (folder / "progress").exists()
+
+
+async def test_a_part_that_fails_does_not_stop_the_others(server, tmp_path, monkeypatch):
+    def fail_on_the_first(audio, context):
+        if read(audio)[0].text == "good":
+            raise MemoryError
+        return shout(audio)
+
+    monkeypatch.setattr(run, "PART_S", 3.0)
+    server.offline.script = fail_on_the_first
+    taker = await record(server.url, tmp_path)
+    failed = await taker.write_minutes()
+    server.offline.script = shout
+
+    assert (failed.status, turns(failed)) == ("failed", [*LIVE[:2], *FINAL[2:]])
+    assert "HTTP 500" in failed.failure
+    assert turns(await finish(server.url, taker.folder)) == FINAL
+
+
+async def test_with_no_server_the_minutes_are_the_live_ones_and_say_why(server, tmp_path):
+    folder = await recorded(server.url, tmp_path)
+
+    minutes = await finish(f"ws://127.0.0.1:{free_port()}", folder)
+
+    assert (minutes.status, minutes.speech_model, turns(minutes)) == ("failed", "tones", LIVE)
+    assert "vibeasr serve" in minutes.failure
+    assert all(line.live for line in minutes.lines)
+    assert load_minutes(folder) == minutes
+
+
+async def test_offline_url_names_a_second_server_which_must_have_the_model(tmp_path):
+    async with (
+        serving(None, api_key="k") as live,
+        serve(None, offline=ScriptedOffline(shout), api_key="k") as second,
+    ):
+        stt = tone_stt(live.url, api_key="k")
+        minutes = await (await record(stt, tmp_path, offline_url=second.url)).write_minutes()
+        folder = await recorded(stt, tmp_path)
+        wrong = await finish(live.url, folder, offline=Endpoint.resolve(live.url, "k"))
+
+    assert turns(minutes) == FINAL
+    assert (wrong.status, "no offline model" in wrong.failure) == ("failed", True)
+
+
+async def test_a_line_whose_audio_is_missing_stays_and_is_not_doubled(server, tmp_path):
+    folder = await recorded(server.url, tmp_path)
+    first = folder / "audio" / "00000.flac"
+    first.write_bytes(first.read_bytes()[: first.stat().st_size * 2 // 3])
+
+    minutes = await finish(server.url, folder)
+
+    assert turns(minutes) == [*FINAL[:2], LIVE[2], FINAL[3]]
+
+
+async def test_a_meeting_in_which_nobody_spoke_has_minutes(server, tmp_path):
+    silent = await record(server.url, tmp_path, {"ana": np.zeros(24_000, np.int16)})
+    empty = await record(server.url, tmp_path, {})
+
+    for taker, names in ((silent, ["ana"]), (empty, [])):
+        minutes = await taker.write_minutes()
+        assert (minutes.status, minutes.lines) == ("final", ())
+        assert [each.name for each in minutes.attendees] == names
+    assert not server.offline.calls
+
+
+async def test_a_shared_microphone_goes_whole_and_takes_the_offline_labels(tmp_path):
+    def by_pitch(audio, context):
+        segments = shout(audio, per_segment=2).segments
+        return Transcript(
+            tuple(e.model_copy(update={"label": n % 2}) for n, e in enumerate(segments))
+        )
+
+    room = script(2.0, "good morning", 4.0, "hello there", 1.0, "bye thanks", 3.0)
+    async with serving(by_pitch, ToneEngine(labels=True)) as server:
+        taker = await record(server.url, tmp_path, {"room": room}, shared_mics=["room"])
+        minutes = await taker.write_minutes()
+
+    [(audio, _)] = server.offline.calls
+    assert len(audio) >= len(room)
+    first, second, third = turns(minutes)
+    assert [first[1], second[1], third[1]] == ["GOOD MORNING", "HELLO THERE", "BYE THANKS"]
+    assert first[0] == third[0] != second[0]
+    assert [round(line.start_s, 1) for line in minutes.lines] == [2.0, 6.4, 7.9]
+
+
+async def test_a_shared_microphone_keeps_its_voices_when_the_live_model_redoes_it(tmp_path):
+    room = script(0.5, "good morning", 1.0, "bye thanks", 1.0)
+    async with serving(None, ToneEngine(labels=True)) as server:
+        taker = await record(server.url, tmp_path, {"room": room}, shared_mics=["room"])
+        minutes = await taker.write_minutes()
+
+    assert turns(minutes) == [("room (S0)", "good morning bye thanks")]
+    assert not any(line.live for line in minutes.lines)

@@ -1,0 +1,147 @@
+"""A note-taker on a real `AgentSession`."""
+
+import contextlib
+
+import numpy as np
+import pytest
+from livekit.agents import Agent, AgentSession, function_tool
+from livekit.agents.llm import FunctionToolCall
+
+import livekit_vibeasr as vibeasr
+from livekit_vibeasr.core.audio import to_seconds
+from tests.notes.support import all_text, audio_of, journal_of, turns, words_in
+from tests.support.serving import tone_stt, until
+from tests.support.sessions import HummingTTS, Loudspeaker, Microphone, ScriptedLLM, said
+from tests.support.tones import script
+
+AGENT = "(agent)"
+
+
+@function_tool
+async def clock() -> str:
+    """Tell the time."""
+    return "ten"
+
+
+def answer(chat_ctx):
+    if chat_ctx.items[-1].type == "function_call_output":
+        return f"It is {chat_ctx.items[-1].output}."
+    return FunctionToolCall(name="clock", arguments="{}", call_id="1")
+
+
+class Greeter(Agent):
+    async def on_enter(self):
+        self.session.say("Hi there.")
+
+
+@contextlib.asynccontextmanager
+async def calling(server, directory, agent=None, *, late=False, **options):
+    session = AgentSession(
+        stt=tone_stt(server.url),
+        tts=HummingTTS(),
+        vad=None,
+        turn_handling=vibeasr.turn_handling(),
+        aec_warmup_duration=0,
+        **options,
+    )
+    session.input.audio = microphone = Microphone()
+    session.output.audio = Loudspeaker()
+    taker = vibeasr.NoteTaker(session, directory=directory, agent_name="Nova")
+    if not late:
+        await taker.start()
+    await session.start(agent or Agent(instructions=""), record=False)
+    if late:
+        await taker.start()
+    async with contextlib.aclosing(session):
+        yield session, microphone, taker
+
+
+def sounding_s(pcm):
+    return to_seconds(np.count_nonzero(pcm))
+
+
+async def test_an_agent_with_a_tool_gets_minutes_and_its_audio_is_decoded_once(server, tmp_path):
+    agent = Greeter(instructions="", tools=[clock])
+    async with calling(server, tmp_path, agent, llm=ScriptedLLM(answer)) as (session, user, taker):
+        await until(lambda: said(session, "assistant"))
+        await user.say(script(0.2, "what time is it"))
+        await until(lambda: len(said(session, "assistant")) == 2)
+    num_streams = len(server.engine.streams)
+
+    minutes = await taker.write_minutes()
+
+    assert num_streams == 1
+    assert turns(minutes) == [
+        ("Nova", "Hi there."),
+        ("User", "WHAT TIME IS IT"),
+        ("Nova", "It is ten."),
+    ]
+    assert (minutes.status, [line.live for line in minutes.lines]) == ("final", [False] * 3)
+    assert sounding_s(audio_of(taker.folder)[AGENT]) == pytest.approx(0.5, abs=0.05)
+    assert len(server.offline.calls) == 1
+
+
+async def test_the_agents_speech_is_saved_as_it_plays_and_only_as_far(server, tmp_path):
+    async with calling(server, tmp_path, late=True) as (session, _, taker):
+        speech = session.say("la " * 300)
+        await until(lambda: sounding_s(audio_of(taker.folder).get(AGENT, [])) > 0.2)
+        assert not speech.done()
+        await session.interrupt()
+        [message] = session.history.messages()
+    await taker.aclose()
+
+    played_s = message.metrics["stopped_speaking_at"] - message.metrics["started_speaking_at"]
+    assert sounding_s(audio_of(taker.folder)[AGENT]) == pytest.approx(played_s, abs=0.5)
+    assert [line.text for line in journal_of(taker.folder).said] == [message.text_content]
+
+
+async def test_nothing_of_the_user_is_recorded_while_input_is_disabled(server, tmp_path):
+    async with calling(server, tmp_path, late=True) as (session, user, taker):
+        heard = []
+        session.on("user_input_transcribed", lambda event: heard.append(event))
+        session.input.set_audio_enabled(False)
+        await user.say(script(0.1, "stop please", 0.2))
+        session.input.set_audio_enabled(True)
+        await until(lambda: any(event.is_final for event in heard))
+        await user.say(script(0.3, "thanks"))
+        await until(lambda: any(e.is_final and e.transcript == "thanks" for e in heard))
+
+    assert turns(await taker.write_minutes()) == [("User", "THANKS")]
+    assert words_in(audio_of(taker.folder)["user"]) == "thanks"
+    assert "please" not in all_text(taker.folder)
+
+
+async def test_a_pause_keeps_out_the_agent_too(server, tmp_path):
+    async with calling(server, tmp_path) as (session, _, taker):
+        taker.pause()
+        await session.say("Your code is secret.")
+        taker.resume()
+        await session.say("Goodbye to you.")
+
+    assert turns(await taker.write_minutes()) == [("Nova", "Goodbye to you.")]
+    assert sounding_s(audio_of(taker.folder)[AGENT]) == pytest.approx(0.3, abs=0.05)
+
+
+async def test_a_conversations_room_is_recorded_from_its_listener(server, tmp_path):
+    listener = vibeasr.RoomListener(tone_stt(server.url))
+    conversation = vibeasr.Conversation(listener, floor=vibeasr.Addressed("hello"))
+    session = AgentSession(
+        stt=conversation.stt,
+        llm=ScriptedLLM(),
+        tts=HummingTTS(),
+        turn_handling=vibeasr.turn_handling(),
+    )
+    session.input.audio = microphone = Microphone()
+    session.output.audio = Loudspeaker()
+    with pytest.raises(TypeError, match="session=session"):
+        vibeasr.NoteTaker(session)
+    taker = vibeasr.NoteTaker(listener, session=session, directory=tmp_path)
+    await taker.start()
+    await conversation.start(session, Agent(instructions=""), record=False)
+    async with contextlib.aclosing(session):
+        await microphone.say(script(0.3, "hello what time is it"))
+        await until(lambda: said(session, "assistant"))
+
+    minutes = await taker.write_minutes()
+
+    assert turns(minutes) == [("User", "HELLO WHAT TIME IS IT"), ("Agent", "Noted.")]

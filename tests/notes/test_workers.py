@@ -1,0 +1,197 @@
+"""The bot and the one-to-one example, as real workers in a real room."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+from livekit import api
+
+from livekit_vibeasr.notes.minutes import load_minutes
+from tests.notes.support import (
+    audio_of,
+    completion,
+    journal_of,
+    receiving,
+    texts_of,
+    turns,
+    words_in,
+)
+from tests.support.rooms import ServerStage
+from tests.support.serving import until
+from tests.support.tones import WORDS, say, script
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
+
+ROOT = Path(__file__).parents[2]
+PATIENCE_S = 150
+
+
+@pytest.fixture
+async def worker(livekit_server, server, tmp_path):
+    """`await worker.start()` gives a room that the worker has been asked into, with Ana in it."""
+    log, stage = tmp_path / "worker.log", ServerStage(livekit_server)
+    processes = []
+
+    async def start(module="agents.notetaker", name="notetaker", metadata="", **variables):
+        environment = os.environ | livekit_server.environment | variables
+        environment |= {"WORKER": module, "VIBEASR_URL": server.url, "PYTHONPATH": str(ROOT)}
+        with log.open("w") as out:
+            processes.append(
+                subprocess.Popen(
+                    [sys.executable, "-m", "tests.notes.worker"],
+                    env=environment | {"NOTETAKER_LEAVE_AFTER_S": "0.5"},
+                    cwd=tmp_path,
+                    stdout=out,
+                    stderr=out,
+                    start_new_session=True,
+                )
+            )
+        await logged("registered worker")
+        ana = await stage.join("ana", "Ana")
+        ana.chat, ana.captions = texts_of(ana), texts_of(ana, "lk.transcription")
+        async with livekit_server.api() as client:
+            assert not any(
+                e.agent_name == name for e in await client.agent_dispatch.list_dispatch(stage.name)
+            )
+            await client.agent_dispatch.create_dispatch(
+                api.CreateAgentDispatchRequest(agent_name=name, room=stage.name, metadata=metadata)
+            )
+        await until(lambda: ana.chat and is_heard("ana"), PATIENCE_S)
+        return ana
+
+    def kill():
+        while processes:
+            os.killpg(processes[-1].pid, signal.SIGKILL)
+            processes.pop().wait()
+
+    def folder():
+        [header] = tmp_path.glob("meetings/*/meeting.json")
+        return header.parent
+
+    def is_heard(identity):
+        return identity in [take.identity for take in journal_of(folder()).takes]
+
+    async def logged(text):
+        await until(lambda: text in log.read_text(), PATIENCE_S)
+
+    async with contextlib.aclosing(stage):
+        yield SimpleNamespace(
+            start=start,
+            kill=kill,
+            folder=folder,
+            is_heard=is_heard,
+            logged=logged,
+            stage=stage,
+            log=log,
+        )
+        kill()
+    print(log.read_text())
+
+
+async def speak(person, text, captions):
+    await person.say(script(0.3, text, 0.3))
+    await until(lambda: text in captions)
+
+
+async def test_the_bot_captions_obeys_the_chat_leaves_and_delivers(worker, server, hook):
+    request = {"agenda": "The launch", "keyterms": ["Kubernetes"], "ticket": 7}
+    ana = await worker.start(metadata=json.dumps(request), VIBEASR_WEBHOOK_URL=hook.url)
+    await speak(ana, "good morning", ana.captions)
+    ben = await worker.stage.join("ben", "Ben", source=None)
+    ben_chat = texts_of(ben)
+    await ben.publish()
+    cy = await worker.stage.join("cy", "Cy", attributes={"vibeasr.opt_out": "true"})
+    await until(lambda: ben_chat and worker.is_heard("ben"))
+    await speak(ben, "hello there", ana.captions)
+    await speak(cy, "no thanks", ana.captions)
+    await ana.room.local_participant.send_text("/pause", topic="lk.chat")
+    await until(lambda: len(ana.chat) == 2)
+    await speak(ana, "stop please", ana.captions)
+    await ana.room.local_participant.send_text("/resume", topic="lk.chat")
+    await until(lambda: len(ana.chat) == 3)
+    await speak(ana, "bye", ana.captions)
+    bot = await worker.stage.join("other-bot", kind="agent", source=None)
+    server.offline.gate.clear()
+    await asyncio.gather(ana.leave(), ben.leave(), cy.leave())
+
+    await until(lambda: server.offline.calls and not bot.room.remote_participants, PATIENCE_S)
+    assert load_minutes(worker.folder()).status == "live"
+    server.offline.gate.set()
+    await until(lambda: hook.posts, PATIENCE_S)
+
+    minutes = load_minutes(worker.folder())
+    assert "recorded" in ana.chat[0] == ben_chat[0]
+    assert turns(minutes) == [("Ana", "GOOD MORNING"), ("Ben", "HELLO THERE"), ("Ana", "BYE")]
+    assert json.loads(hook.posts[0][1])["metadata"] == request
+    assert server.offline.calls[0][1] == "Ana, Ben, Cy, Kubernetes\nThe launch"
+    assert "morning" not in worker.log.read_text().lower()
+    assert "ERROR" not in worker.log.read_text()
+
+
+async def test_a_kill_in_mid_meeting_loses_at_most_two_seconds(worker, server, command):
+    ana = await worker.start()
+    await speak(ana, "good morning", ana.captions)
+    await ana.say(script(1.0, " ".join(WORDS)))
+    worker.kill()
+    sure = " ".join(["good", "morning", *WORDS[:-8]])  # Eight words take 1.9 s.
+
+    outcome = await command("minutes", worker.folder(), "--url", server.url)
+
+    assert outcome.status == 0
+    assert words_in(audio_of(worker.folder())["ana"]).startswith(sure)
+    [(_, text)] = turns(load_minutes(worker.folder()))
+    print("Words lost:", len(WORDS) + 2 - len(text.split()))
+    assert text.startswith(sure.upper())
+
+
+@pytest.mark.parametrize("cut", ["kill", "timeout"])
+async def test_a_pass_that_is_cut_off_is_finished_later(worker, server, command, tmp_path, cut):
+    server.offline.gate.clear()
+    ana = await worker.start(SESSION_END_TIMEOUT_S="2" if cut == "timeout" else "")
+    await speak(ana, "good morning", ana.captions)
+    await ana.leave()
+    if cut == "kill":
+        await until(lambda: server.offline.calls, PATIENCE_S)
+        worker.kill()
+    else:
+        await worker.logged("on_session_end timed out")
+    assert load_minutes(worker.folder()).status == "live"
+    server.offline.gate.set()
+
+    outcome = await command("minutes", "--pending", tmp_path / "meetings", "--url", server.url)
+
+    minutes = load_minutes(worker.folder())
+    assert (outcome.status, minutes.status) == (0, "final")
+    assert turns(minutes) == [("Ana", "GOOD MORNING")]
+
+
+async def test_a_one_to_one_agent_with_a_tool_gains_minutes(worker, livekit_server):
+    async def openai(request):
+        if request.path.endswith("/speech"):
+            return web.Response(body=say("nine five").tobytes(), content_type="audio/pcm")
+        last = (await request.json())["messages"][-1]
+        if last["role"] == "tool":
+            return completion(content=f"We are open {last['content']}.")
+        function = {"name": "opening_hours", "arguments": '{"day": "Monday"}'}
+        return completion(tool_calls=[{"index": 0, "id": "1", "function": function}])
+
+    async with receiving(openai) as url:
+        variables = {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "unused"}
+        ana = await worker.start("examples.agent_with_minutes", "reception", **variables)
+        await speak(ana, "what time is it", ana.captions)
+        await until(lambda: len(journal_of(worker.folder()).said) == 2, PATIENCE_S)
+        async with livekit_server.api() as client:
+            await client.room.delete_room(api.DeleteRoomRequest(room=worker.stage.name))
+        await until((worker.folder() / "state.json").exists, PATIENCE_S)
+
+    minutes = load_minutes(worker.folder())
+    assert turns(minutes) == [("Ana", "WHAT TIME IS IT"), ("Agent", "We are open 9 to 5.")]
+    assert words_in(audio_of(worker.folder())["(agent)"]) == "nine five"

@@ -1,0 +1,20 @@
+"""Runs the worker in the module `WORKER` as it is, but with a VAD that takes tones for speech."""
+
+import asyncio
+import importlib
+import logging
+import os
+
+from livekit_vibeasr.stt import plugin
+from tests.support.tones import LoudnessVAD
+
+plugin.default_vad = LoudnessVAD
+server = importlib.import_module(os.environ["WORKER"]).server
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.INFO)
+    server.update_options(num_idle_processes=0, load_threshold=float("inf"))
+    server._port = 0
+    if timeout_s := os.environ.get("SESSION_END_TIMEOUT_S"):
+        server._session_end_timeout = float(timeout_s)
+    asyncio.run(server.run())
