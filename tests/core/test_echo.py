@@ -234,7 +234,10 @@ def test_real_voices_stay_on_their_own_tracks_from_their_first_words(room):
     tracks, voices = room.tracks(Echo()), room.voices()
 
     for name, cleaned in remove_echo(tracks).items():
-        listening = voices[name] == 0
+        speaking = np.zeros(room.num_samples, bool)
+        for turn in room.turns:
+            speaking[turn.start : turn.end] |= turn.clip.speaker == name
+        listening = ~speaking
         listening[span(0, 2)] = False  # the room's first leak is being found
         assert ratio_db(cleaned, tracks[name], listening) < -21
-        assert abs(ratio_db(to_waveform(cleaned), voices[name], voices[name] != 0)) < 1
+        assert abs(ratio_db(to_waveform(cleaned), voices[name], speaking)) < 1
