@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from .stt import SpeechStream as SpeechStream
     from .stt import WebRTCVAD as WebRTCVAD
     from .stt import turn_handling as turn_handling
+    from .stt.load import ServerLoad as ServerLoad
 
 _HOMES = {
     "conversation.conversation": ["Conversation"],
@@ -45,6 +46,7 @@ _HOMES = {
     "room.events": ["Gap", "Presence", "SpeechEdge", "TrackAudio", "TrackError"],
     "room.listener": ["RoomListener"],
     "stt": ["STT", "SpeechStream", "WebRTCVAD", "turn_handling"],
+    "stt.load": ["ServerLoad"],
 }
 
 __all__ = sorted(name for names in _HOMES.values() for name in names)

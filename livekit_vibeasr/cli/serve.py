@@ -1,22 +1,23 @@
 """`vibeasr serve`: the model server."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
-import socket
 from collections.abc import Callable
 from typing import Annotated, Any
 
 from typer import BadParameter, Context, Option
 
 from ..core.protocol import DEFAULT_PORT
-from ..engines.base import Engine, OfflineEngine
+from ..engines.base import Engine, ModelError, OfflineEngine
 from ..engines.load import choose_offline_model, load_engine, load_offline_engine
 from ..engines.voices import load_voice_printer
 from ..server import Server
 from ..server.access import check_exposure
-from ..server.app import DEFAULT_MAX_STREAMS
+from ..server.app import DEFAULT_MAX_DELAY_S, DEFAULT_MAX_STREAMS
+from ..server.loading import answering_probes
 from . import terminal
 from .options import Device, EngineName, Model, VllmSettings, parse_vllm_settings
 
@@ -46,6 +47,10 @@ def serve(
     max_streams: Annotated[
         int, Option(min=1, help="Refuse any stream beyond this many.")
     ] = DEFAULT_MAX_STREAMS,
+    max_delay: Annotated[
+        float,
+        Option(min=0.01, help="On vLLM, refuse streams once finals average this many seconds."),
+    ] = DEFAULT_MAX_DELAY_S,
 ) -> None:
     """Run the model server. Its key, if any, is VIBEASR_API_KEY."""
     # A private server tells its parent where it is, and logs as tersely as its parent does.
@@ -54,9 +59,8 @@ def serve(
         logging.basicConfig(force=True, format="%(asctime)s %(levelname)s %(message)s")
     api_key = os.environ.get("VIBEASR_API_KEY", "").strip() or None
     check_exposure(host, api_key)
-    _check_address(host, port)
     runtime = {"engine": engine_name, "device": device, "vllm": parse_vllm_settings(vllm)}
-    with terminal.ending_on_ctrl_c():
+    with answering_probes(host, port), terminal.ending_on_ctrl_c():
         engine, offline = _load(model, offline_model, runtime)
     server = Server(
         engine,
@@ -65,9 +69,12 @@ def serve(
         port=port,
         api_key=api_key,
         max_streams=max_streams,
+        max_delay_s=max_delay,
         load_voice_printer=load_voice_printer,
     )
-    asyncio.run(_serve(server, [loaded for loaded in (engine, offline) if loaded], announce))
+    engines = [loaded for loaded in (engine, offline) if loaded]
+    # Nothing would restart a private server, so it waits for its engine to recover.
+    asyncio.run(_serve(server, engines, announce, gives_up=context.obj is None))
 
 
 def _load(
@@ -86,34 +93,37 @@ def _load(
     return load_engine(model, beside=offline, **runtime), offline
 
 
-def _check_address(host: str, port: int) -> None:
-    """Loading a model can take minutes, so this is tried first."""
-    try:
-        family, *_, address = socket.getaddrinfo(host or None, port, flags=socket.AI_PASSIVE)[0]
-        socket.create_server(address, family=family).close()
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        raise OSError(
-            f"cannot listen on {host}:{port} ({cause}): choose another --port or --host"
-        ) from error
-
-
 async def _serve(
-    server: Server, engines: list[Engine | OfflineEngine], announce: Callable[[str], None]
+    server: Server,
+    engines: list[Engine | OfflineEngine],
+    announce: Callable[[str], None],
+    *,
+    gives_up: bool,
 ) -> None:
     """Ctrl-C stops at once. SIGTERM first lets each stream finish its utterance."""
     terminated = asyncio.Event()
     loop = asyncio.get_running_loop()
     previous = signal.signal(signal.SIGTERM, lambda *_: loop.call_soon_threadsafe(terminated.set))
+    endings: list[asyncio.Task[Any]] = [asyncio.create_task(terminated.wait())]
+    if gives_up:
+        endings.append(asyncio.create_task(server.wait_until_lost()))
+    # A full collection would walk all of torch and transformers, while every final waits.
+    gc.freeze()
     try:
         async with server:
             announce(server.url)
-            await terminated.wait()
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            if not terminated.is_set():
+                raise ModelError(f"the engine is {server.fault}: see the log, and start it again")
             logger.info("Draining")
             await server.drain(DRAIN_TIMEOUT_S)
     finally:
+        gc.unfreeze()
         signal.signal(signal.SIGTERM, previous)
-        for engine in engines:
+        for ending in endings:
+            ending.cancel()
+        # Closing waits for an engine's thread, which a stalled one never ends.
+        for engine in () if server.fault == "stalled" else engines:
             await engine.aclose()
 
 

@@ -15,11 +15,17 @@ from .audio import SAMPLE_RATE, Pcm
 
 VERSION = 1
 STREAM_PATH = f"/v{VERSION}/stream"
+HEALTH_PATH = "/health"
+LIVE_PATH = "/live"
 DEFAULT_PORT = 8765
 
 MAX_MESSAGE_BYTES = 128 * 1024
 MAX_UNACKED_SAMPLES = 10 * SAMPLE_RATE
 MAX_WAITING_MESSAGES = 1000
+MESSAGES_PER_S = 100
+SAMPLES_PER_MESSAGE = SAMPLE_RATE // 100
+"""Audio earns messages too, so that a recording may be sent at any speed."""
+MAX_MESSAGE_BURST = 2000
 MAX_UTTERANCE_SAMPLES = 60 * SAMPLE_RATE
 MAX_KEYTERMS = 100
 MAX_KEYTERM_CHARS = 100
@@ -38,7 +44,7 @@ class Message(BaseModel):
 
 
 class Open(Message):
-    """The client's first message."""
+    """The client's first message. A `recorded` stream is in no hurry, and gives way to others."""
 
     type: Literal["open"] = "open"
     keyterms: Keyterms = ()
@@ -47,6 +53,7 @@ class Open(Message):
     keep_context: bool = False
     cadence: Literal["utterance", "continuous"] = "utterance"
     interims: bool = True
+    recorded: bool = False
 
     @property
     def keeps_context(self) -> bool:
@@ -185,6 +192,13 @@ class Drain(Message):
     """The server is stopping: finish the open utterance and connect again."""
 
     type: Literal["drain"] = "drain"
+
+
+class Health(Message):
+    """The body at `HEALTH_PATH` and `LIVE_PATH`. At a `load` of 1, new streams are refused."""
+
+    status: Literal["loading", "ready", "draining", "stalled", "failing", "dead"]
+    load: float = 1.0
 
 
 ClientMessage = Open | Preflight | Commit | SetKeyterms

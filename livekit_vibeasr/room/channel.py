@@ -56,6 +56,7 @@ class Channel:
         self._failures = 0
         self._failing_since = 0.0
         self._open: list[Utterance] = []
+        options = replace(options, recorded=not live)
         self.transcriber = Transcriber(options, voices, self._handle, backlog_s=BACKLOG_S)
         self.task = asyncio.create_task(self._run())
 
@@ -72,7 +73,7 @@ class Channel:
     def update(self, speaker: Speaker, options: Options) -> None:
         self.speaker = speaker
         self._shared_mic = options.shared_mic
-        self.transcriber.update(options)
+        self.transcriber.update(replace(options, recorded=not self._live))
 
     async def _run(self) -> None:
         try:

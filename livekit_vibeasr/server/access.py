@@ -6,7 +6,9 @@ import ipaddress
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
-PUBLIC_PATHS = ("/health", "/live")
+from ..core.protocol import HEALTH_PATH, LIVE_PATH
+
+PUBLIC_PATHS = (HEALTH_PATH, LIVE_PATH)
 
 
 def is_loopback(host: str) -> bool:

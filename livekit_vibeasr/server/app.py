@@ -2,22 +2,30 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Self
 
-from aiohttp import web
+from aiohttp import hdrs, web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from yarl import URL
 
+from ..core import protocol
 from ..core.offline import MODELS_PATH, TRANSCRIPTIONS_PATH, ModelList, ServedModel
-from ..core.protocol import DEFAULT_PORT, STREAM_PATH, Drain, ModelInfo, Open, Ready
-from ..engines.base import Engine, ModelError, OfflineEngine, VoicePrinter
+from ..core.protocol import DEFAULT_PORT, Drain, Health, ModelInfo, Open, Ready
+from ..engines.base import Counters, Engine, ModelError, OfflineEngine, VoicePrinter
 from . import access
 from .connection import Connection
+from .live import LiveService
+from .metrics import Metrics
 from .refusal import Refusal
 from .stream import Stream
 from .transcriptions import Transcriptions
+from .watchdog import TICK_S, Fault, Watchdog, WatchedOffline
 
 DEFAULT_MAX_STREAMS = 500
+DEFAULT_MAX_DELAY_S = 1.0
+
+GIVE_UP_TICKS = 30
 
 
 class Server:
@@ -26,6 +34,7 @@ class Server:
     Args:
         engine: The model for live streams, or None to serve only the offline one.
         offline: The model for whole recordings.
+        max_delay_s: A batching engine is full when its finals take this long on average.
         load_voice_printer: Blocks. It is called when voices are first needed.
     """
 
@@ -38,40 +47,50 @@ class Server:
         port: int = DEFAULT_PORT,
         api_key: str | None = None,
         max_streams: int = DEFAULT_MAX_STREAMS,
+        max_delay_s: float = DEFAULT_MAX_DELAY_S,
         load_voice_printer: Callable[[], VoicePrinter] | None = None,
     ) -> None:
         access.check_exposure(host, api_key)
         self._engine = engine
-        self._offline = offline
-        self._transcriptions = Transcriptions(offline, self._voice_printer)
+        self._offline = WatchedOffline(offline) if offline else None
+        self._transcriptions = Transcriptions(self._offline, self._voice_printer)
+        self._metrics = metrics = Metrics(engine.counters if engine else Counters())
+        self._live = LiveService(engine, metrics, max_streams, max_delay_s) if engine else None
+        self._watchdogs: list[Watchdog] = [s.watchdog for s in (self._live, self._offline) if s]
+        self._tasks: list[asyncio.Task[None]] = []
         self._host = host
         self._port = port
-        self._max_streams = max_streams
         self._load_voice_printer = load_voice_printer
         self._printer: asyncio.Future[VoicePrinter] | None = None
         self._connections: set[Connection] = set()
         self._admitted: set[Connection] = set()
         self._vacated = asyncio.Event()
         self._draining = False
+        metrics.gauge("ready", "1 while /health gives 200", lambda: self._state().status == "ready")
+        metrics.gauge("offline_jobs", "Recordings held", lambda: self._transcriptions.num_jobs)
         app = web.Application(middlewares=[access.guard(api_key)])
-        app.add_routes(
-            [
-                web.get("/health", self._health),
-                web.get(STREAM_PATH, self._stream),
-                web.get(MODELS_PATH, self._models),
-                web.post(TRANSCRIPTIONS_PATH, self._transcriptions.handle),
-            ]
-        )
+        app.add_routes(self._routes())
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
 
     @property
     def url(self) -> str:
         return str(URL.build(scheme="ws", host=self._host, port=self._port))
 
+    @property
+    def fault(self) -> Fault | None:
+        return next((watchdog.fault for watchdog in self._watchdogs if watchdog.fault), None)
+
     async def start(self) -> None:
         await self._runner.setup()
         await web.TCPSite(self._runner, self._host, self._port, backlog=1024).start()
         self._port = self._runner.addresses[0][1]
+        guards = (self._live, self._offline.watchdog if self._offline else None)
+        self._tasks = [asyncio.create_task(guard.run()) for guard in guards if guard]
+
+    async def wait_until_lost(self) -> None:
+        """Return once the main engine has been at fault for so long that only a restart helps."""
+        while self._watchdogs[0].faulty_ticks < GIVE_UP_TICKS:
+            await asyncio.sleep(TICK_S)
 
     async def drain(self, timeout_s: float) -> None:
         """Refuse new streams, ask the present ones to move, and wait until they have."""
@@ -90,6 +109,9 @@ class Server:
         for connection in self._connections:
             connection.abort()
         await self._runner.cleanup()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -98,10 +120,32 @@ class Server:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _health(self, _: web.Request) -> web.Response:
-        if self._draining:
-            return web.json_response({"status": "draining"}, status=503)
-        return web.json_response({"status": "ready"})
+    def _routes(self) -> list[web.RouteDef]:
+        return [
+            web.get(protocol.HEALTH_PATH, self._readiness),
+            web.get(protocol.LIVE_PATH, self._liveness),
+            web.get("/metrics", self._report),
+            web.get(protocol.STREAM_PATH, self._stream),
+            web.get(MODELS_PATH, self._models),
+            web.post(TRANSCRIPTIONS_PATH, self._transcriptions.handle),
+        ]
+
+    def _state(self) -> Health:
+        if self.fault or self._draining:
+            return Health(status=self.fault or "draining")
+        return Health(status="ready", load=self._live.admission.load if self._live else 0.0)
+
+    async def _readiness(self, _: web.Request) -> web.Response:
+        """A full server is still ready: it serves its streams, and tells the next one why not."""
+        state = self._state()
+        return _answer(state, ok=state.status == "ready")
+
+    async def _liveness(self, _: web.Request) -> web.Response:
+        return _answer(self._state(), ok=not self.fault)
+
+    async def _report(self, _: web.Request) -> web.Response:
+        body = generate_latest(self._metrics.registry)
+        return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE_LATEST})
 
     async def _models(self, _: web.Request) -> web.Response:
         models = []
@@ -111,8 +155,11 @@ class Server:
             models.append(ServedModel(id=self._offline.name, kind="offline"))
         return web.json_response(text=ModelList(data=tuple(models)).model_dump_json())
 
-    async def _stream(self, request: web.Request) -> web.WebSocketResponse:
-        connection = Connection(request)
+    async def _stream(self, request: web.Request) -> web.StreamResponse:
+        if self._draining or (self._live and self._live.watchdog.fault):
+            # Before the upgrade, so that a proxy can still try another replica.
+            return _answer(self._state(), ok=False)
+        connection = Connection(request, self._metrics)
         self._connections.add(connection)
         try:
             return await connection.serve(self._admit)
@@ -121,8 +168,9 @@ class Server:
             self._admitted.discard(connection)
             self._vacated.set()
 
-    async def _admit(self, connection: Connection, options: Open) -> Stream:
-        if self._engine is None:
+    @contextlib.asynccontextmanager
+    async def _admit(self, connection: Connection, options: Open) -> AsyncIterator[Stream]:
+        if self._engine is None or self._live is None:
             raise Refusal("unsupported", "this server has only an offline model: use another")
         _check_language(self._engine.info, options.language)
         printer = await self._voice_printer() if options.shared_mic else None
@@ -130,16 +178,11 @@ class Server:
             raise Refusal("unsupported", "this server cannot tell voices apart: unset shared_mic")
         if self._draining:
             raise Refusal("at_capacity", "the server is stopping: connect to another replica")
-        if len(self._admitted) >= self._max_streams:
-            raise Refusal(
-                "at_capacity",
-                f"the server holds its limit of {self._max_streams} streams: "
-                "add a replica, or raise --max-streams",
-            )
-        self._admitted.add(connection)
-        encoder = printer.name if printer else None
-        await connection.send(Ready(model=self._engine.info, voice_encoder=encoder))
-        return Stream(self._engine, options, printer, connection.send)
+        async with self._live.stream(options, printer, connection.send, connection.evict) as stream:
+            self._admitted.add(connection)
+            encoder = printer.name if printer else None
+            await connection.send(Ready(model=self._engine.info, voice_encoder=encoder))
+            yield stream
 
     async def _voice_printer(self) -> VoicePrinter | None:
         if self._load_voice_printer is None:
@@ -153,6 +196,10 @@ class Server:
             raise Refusal(
                 "unsupported", f"telling voices apart needs an encoder: {error}"
             ) from None
+
+
+def _answer(state: Health, *, ok: bool) -> web.Response:
+    return web.json_response(text=state.model_dump_json(), status=200 if ok else 503)
 
 
 def _check_language(model: ModelInfo, language: str | None) -> None:

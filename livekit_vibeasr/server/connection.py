@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 from aiohttp import WSMessage, WSMsgType, web
 from pydantic import ValidationError
@@ -11,7 +13,10 @@ from pydantic import ValidationError
 from ..core import protocol
 from ..core.audio import SAMPLE_RATE, to_seconds
 from ..core.protocol import Ack, Audio, ClientMessage, Commit, Open, Preflight, SetKeyterms
+from .metrics import Metrics
+from .rate import MessageRate
 from .refusal import Refusal
+from .scheduler import now
 from .stream import Stream
 
 logger = logging.getLogger(__name__)
@@ -23,37 +28,39 @@ ACK_SAMPLES = SAMPLE_RATE
 
 
 class Connection:
-    def __init__(self, request: web.Request) -> None:
+    def __init__(self, request: web.Request, metrics: Metrics) -> None:
         self._request = request
+        self._metrics = metrics
         self._socket = web.WebSocketResponse(
             max_msg_size=protocol.MAX_MESSAGE_BYTES,
             heartbeat=HEARTBEAT_S,
+            autoping=False,  # Pings count against the rate.
             compress=False,
             timeout=1.0,
         )
-        self._inbox: asyncio.Queue[ClientMessage | Audio] = asyncio.Queue(
+        self._inbox: asyncio.Queue[tuple[ClientMessage | Audio, float]] = asyncio.Queue(
             protocol.MAX_WAITING_MESSAGES
         )
+        self._rate = MessageRate(now())
+        self._evicted: asyncio.Future[Refusal] = asyncio.get_running_loop().create_future()
         self._received = 0
         self._acked = 0
 
     async def serve(
-        self, admit: Callable[["Connection", Open], Awaitable[Stream]]
+        self, admit: Callable[["Connection", Open], AbstractAsyncContextManager[Stream]]
     ) -> web.WebSocketResponse:
         await self._socket.prepare(self._request)
         try:
-            stream = await admit(self, await self._receive_open())
-            async with contextlib.aclosing(stream):
+            async with admit(self, await self._receive_open()) as stream:
                 await self._exchange(stream)
         except Refusal as refusal:
-            logger.info("Refused a stream: %s", refusal.error.code)
-            await self.notify(refusal.error)
+            await self._refuse(refusal)
         except ConnectionError:
             pass
         except Exception as error:
             logger.exception("The engine failed")
             cause = f"the engine failed with {type(error).__name__}: see the model server's log"
-            await self.notify(Refusal("engine_failed", cause).error)
+            await self._refuse(Refusal("engine_failed", cause))
         await self.close()
         return self._socket
 
@@ -81,17 +88,44 @@ class Connection:
         if self._request.transport:
             self._request.transport.abort()
 
+    def evict(self, refusal: Refusal) -> None:
+        """End the stream now, whatever it is waiting for."""
+        if not self._evicted.done():
+            self._evicted.set_result(refusal)
+
+    async def _refuse(self, refusal: Refusal) -> None:
+        code = refusal.error.code
+        self._metrics.errors[code].inc()
+        # Clients of a full server all keep trying.
+        level = logging.DEBUG if code == "at_capacity" else logging.INFO
+        logger.log(level, "Refused a stream: %s", code)
+        await self.notify(refusal.error)
+
+    async def _receive(self) -> ClientMessage | Audio:
+        while True:
+            frame = await self._socket.receive()
+            self._rate.spend(now())
+            if frame.type is WSMsgType.PING:
+                await self._socket.pong(frame.data)
+            elif frame.type is not WSMsgType.PONG:
+                return _parse(frame)
+
     async def _receive_open(self) -> Open:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(OPEN_TIMEOUT_S):
-                if isinstance(message := _parse(await self._socket.receive()), Open):
+                if isinstance(message := await self._receive(), Open):
                     return message
         raise Refusal("bad_message", f"send `open` first, within {OPEN_TIMEOUT_S:.0f} s")
 
     async def _exchange(self, stream: Stream) -> None:
         tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._work(stream))]
         try:
-            await asyncio.gather(*tasks)
+            endings: list[asyncio.Future[Any]] = [*tasks, self._evicted]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            for task in tasks:
+                if task.done():
+                    task.result()
+            raise self._evicted.result()
         finally:
             for task in tasks:
                 task.cancel()
@@ -99,21 +133,23 @@ class Connection:
 
     async def _read(self) -> None:
         while True:
-            message = _parse(await self._socket.receive())
+            message = await self._receive()
             if isinstance(message, Audio):
                 self._received += len(message.pcm)
+                self._rate.earn(len(message.pcm))
             if self._received - self._acked > protocol.MAX_UNACKED_SAMPLES or self._inbox.full():
                 raise Refusal(
                     "too_fast",
                     f"stay within {to_seconds(protocol.MAX_UNACKED_SAMPLES):.0f} s of the latest "
                     f"ack, and {protocol.MAX_WAITING_MESSAGES} messages of the latest answer",
                 )
-            self._inbox.put_nowait(message)
+            self._inbox.put_nowait((message, now()))
 
     async def _work(self, stream: Stream) -> None:
         heard = 0
         while True:
-            match await self._inbox.get():
+            message, received_at = await self._inbox.get()
+            match message:
                 case Audio() as audio:
                     await stream.hear(audio)
                     heard += len(audio.pcm)
@@ -125,7 +161,7 @@ class Connection:
                 case Preflight(utterance=utterance):
                     await stream.preflight(utterance)
                 case Commit(utterance=utterance):
-                    await stream.commit(utterance)
+                    await stream.commit(utterance, received_at)
                 case SetKeyterms(keyterms=keyterms):
                     stream.recognizer.set_keyterms(keyterms)
                 case Open():

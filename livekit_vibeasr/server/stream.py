@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from ..core.audio import Tape, Waveform, to_samples, to_seconds, to_waveform
-from ..core.protocol import MAX_UTTERANCE_SAMPLES, Audio, Open, Result, ResultKind, Segment
+from ..core.protocol import MAX_UTTERANCE_SAMPLES, Audio, Result, ResultKind, Segment
 from ..engines.base import Decoded, Engine, InterimDropped, Priority, VoicePrinter
+from .metrics import Metrics
 from .refusal import Refusal
+from .scheduler import Scheduler, Seat, now
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +26,7 @@ class _Utterance:
     start: int
     tail: Tape
     guessed_to: int
+    dropped_at: int = -INTERIM_SAMPLES
     settled: list[Segment] = field(default_factory=list)
 
 
@@ -33,13 +36,18 @@ class Stream:
     def __init__(
         self,
         engine: Engine,
-        options: Open,
+        scheduler: Scheduler,
+        seat: Seat,
         printer: VoicePrinter | None,
         send: Callable[[Result], Awaitable[None]],
+        metrics: Metrics,
     ) -> None:
-        self.recognizer = engine.open(options)
+        self.recognizer = engine.open(seat.options)
         self._interim_rest = engine.interim_rest
-        self._options = options
+        self._scheduler = scheduler
+        self._seat = seat
+        self._metrics = metrics
+        self._options = seat.options
         self._printer = printer
         self._send = send
         self._utterance: _Utterance | None = None
@@ -50,6 +58,7 @@ class Stream:
 
     async def hear(self, audio: Audio) -> None:
         utterance = self._accept(audio)
+        self._seat.active_at = now()
         if self._preflighting:
             await self._drop_guess()
         utterance.tail.append(audio.pcm)
@@ -66,18 +75,18 @@ class Stream:
             and len(utterance.tail)
             and utterance.tail.end - utterance.guessed_to >= INTERIM_SAMPLES
             and (self._guess is None or self._guess.done())
-            and time.monotonic() >= self._rested_at
+            and now() >= self._rested_at
         ):
-            self._start_guess(utterance, "interim")
+            self._guess = asyncio.create_task(self._run_interim(utterance))
 
     async def preflight(self, utterance_id: int) -> None:
         utterance = self._current(utterance_id)
         if not self._preflighting:
             await self._drop_guess()
-            self._start_guess(utterance, "preflight")
+            self._guess = asyncio.create_task(self._run_guess(utterance, "preflight"))
             self._preflighting = True
 
-    async def commit(self, utterance_id: int) -> None:
+    async def commit(self, utterance_id: int, received_at: float) -> None:
         utterance = self._current(utterance_id)
         segments = await self._guess if self._guess and self._preflighting else None
         await self._drop_guess()
@@ -86,6 +95,8 @@ class Stream:
         self.recognizer.finish()
         self._utterance = None
         await self._report(utterance, "final", utterance.tail.end, segments)
+        if not self._options.recorded:
+            self._metrics.final_delay.observe(now() - received_at)
 
     async def aclose(self) -> None:
         try:
@@ -121,7 +132,8 @@ class Stream:
     async def _settle(self, utterance: _Utterance) -> None:
         start = utterance.tail.start
         window = to_waveform(utterance.tail.read(start, start + self.recognizer.window_samples))
-        decoded = await self.recognizer.settle(window)
+        settle = partial(self.recognizer.settle, window)
+        decoded = await self._scheduler.run(self._seat, Priority.FINAL, settle)
         if not 0 < decoded.num_samples <= len(window):
             raise RuntimeError(f"the engine settled {decoded.num_samples} samples of {len(window)}")
         segments = await self._place(decoded, window, start, Priority.FINAL)
@@ -132,27 +144,33 @@ class Stream:
         else:
             utterance.settled += segments
 
-    def _start_guess(self, utterance: _Utterance, kind: ResultKind) -> None:
-        self._guess = asyncio.create_task(self._run_guess(utterance, kind))
+    async def _run_interim(self, utterance: _Utterance) -> None:
+        """Without room, it is offered again with each packet, and counted once for each period."""
+        if self._scheduler.allows_interim:
+            began = now()
+            try:
+                await self._run_guess(utterance, "interim")
+            finally:
+                self._rested_at = now() + (now() - began) * self._interim_rest
+        elif utterance.tail.end - utterance.dropped_at >= INTERIM_SAMPLES:
+            utterance.dropped_at = utterance.tail.end
+            self._metrics.interims_dropped.inc()
 
     async def _run_guess(self, utterance: _Utterance, kind: ResultKind) -> list[Segment] | None:
         """A guess that fails costs nothing more: the commit decodes the tail again."""
         end = utterance.guessed_to = utterance.tail.end
         priority = Priority.INTERIM if kind == "interim" else Priority.FINAL
-        began = time.monotonic()
         try:
             segments = await self._decode_tail(utterance, priority)
             await self._report(utterance, kind, end, segments)
             return segments
-        except (InterimDropped, ConnectionError):
-            return None
+        except InterimDropped:
+            self._metrics.interims_dropped.inc()
+        except ConnectionError:
+            pass
         except Exception:
             logger.exception("The engine failed on a guess")
-            return None
-        finally:
-            if kind == "interim":
-                now = time.monotonic()
-                self._rested_at = now + (now - began) * self._interim_rest
+        return None
 
     async def _drop_guess(self) -> None:
         guess, self._guess, self._preflighting = self._guess, None, False
@@ -164,7 +182,9 @@ class Stream:
         tail = to_waveform(utterance.tail.read(start, utterance.tail.end))
         if not len(tail):
             return []
-        return await self._place(await self.recognizer.guess(tail, priority), tail, start, priority)
+        guess = partial(self.recognizer.guess, tail, priority)
+        decoded = await self._scheduler.run(self._seat, priority, guess)
+        return await self._place(decoded, tail, start, priority)
 
     async def _place(
         self, decoded: Decoded, audio: Waveform, start: int, priority: Priority
@@ -178,6 +198,9 @@ class Stream:
     async def _report(
         self, utterance: _Utterance, kind: ResultKind, end: int, segments: list[Segment]
     ) -> None:
+        self._metrics.results[kind].inc()
+        if kind in ("chunk", "final"):
+            self._metrics.audio.inc(to_seconds(end - utterance.start))
         text = (*utterance.settled, *segments)
         await self._send(
             Result(utterance=utterance.id, kind=kind, start=utterance.start, end=end, segments=text)

@@ -56,6 +56,7 @@ class Options:
     shared_mic: bool = False
     keep_context: bool = False
     interims: bool = True
+    recorded: bool = False
     endpoint_s: float = 0.5
 
     def __post_init__(self) -> None:
@@ -75,6 +76,7 @@ class Options:
             keep_context=self.keep_context,
             cadence="utterance" if self.vad else "continuous",
             interims=self.interims,
+            recorded=self.recorded,
         )
 
 

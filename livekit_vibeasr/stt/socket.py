@@ -21,6 +21,7 @@ _REMEDIES = {
     401: "give its key in api_key= or VIBEASR_API_KEY",
     403: "check any proxy in between",
     404: f"check that it is `vibeasr serve`, with protocol version {protocol.VERSION}",
+    503: "it is loading or stopping, or its engine has failed, so wait or see its log",
 }
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import signal
 import socket
@@ -46,11 +47,10 @@ async def visit_then_terminate(port):
     """Return what a server says to a stranger, to two clients, and after SIGTERM."""
     async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session, asyncio.timeout(60):
         while True:
-            try:
-                await session.get("/health")
-                break
-            except aiohttp.ClientConnectorError:
-                await asyncio.sleep(0.01)
+            with contextlib.suppress(aiohttp.ClientError):
+                if (await session.get("/health")).ok:
+                    break
+            await asyncio.sleep(0.01)
         try:
             answers = [(await session.get(STREAM_PATH)).status]
             key = {"Authorization": "Bearer secret"}

@@ -18,7 +18,7 @@ async def transcribe_then_terminate(port, clip, prompt):
                 try:
                     models = [model.kind async for model in client.models.list()]
                     break
-                except openai.APIConnectionError:
+                except (openai.APIConnectionError, openai.InternalServerError):
                     await asyncio.sleep(0.02)
         try:
             return models, await client.audio.transcriptions.create(

@@ -142,6 +142,7 @@ async def test_speech_that_no_model_can_do_leaves_the_pass_unfinished(tmp_path):
             patch.setattr(run.client, "RETRY_S", (0.01,) * 3)
             failed = await finish(server.url, folder)
         server.engine.failures.clear()
+        await until(lambda: not server.fault)
         again = await finish(server.url, folder)
 
     assert (failed.status, [gap.speaker_id for gap in failed.gaps]) == ("failed", ["ana"])

@@ -1,0 +1,128 @@
+"""Who gets a stream, and who loses one when the talk is more than the engine can do.
+
+A stream is silent when it opens, so its cost is unknown, and all may start talking at once. Hence
+three defences: earlier streams' finals go first, a full server admits nobody, and one that stays
+overloaded sends its newest talkers away. Their clients still hold the audio, and try again.
+"""
+
+import asyncio
+import itertools
+import logging
+import math
+from collections.abc import Callable
+
+from ..core.protocol import Open
+from .metrics import Metrics
+from .refusal import Refusal
+from .scheduler import Scheduler, Seat, now
+
+logger = logging.getLogger(__name__)
+
+MIN_TALKERS = 12
+"""Load turns nobody away below this. One meeting on a slow machine is late, but stays whole."""
+TALKING_S = 2.0
+
+OVERLOAD = 1.25
+"""Twice in a row, this sheds talkers. The gap from 1 keeps chance from doing so."""
+MAX_SHED_SHARE = 0.3
+
+WARY_S = 10.0
+WARY_GAIN = 0.25
+"""For a while after it was full, a server fills this share of its room for each measurement: a new
+stream's cost shows only seconds later, and everyone who was refused is trying again."""
+
+REVIEW_S = 0.25
+
+
+class Admission:
+    def __init__(
+        self, scheduler: Scheduler, metrics: Metrics, max_streams: int, max_contexts: int | None
+    ) -> None:
+        self._scheduler = scheduler
+        self._metrics = metrics
+        self._max_streams = max_streams
+        self._max_contexts = max_contexts
+        self._seats: dict[int, Seat] = {}
+        self._ranks = itertools.count()
+        self._engine_load = 0.0
+        self._full_at = -math.inf
+        self._room = math.inf
+        metrics.gauge("streams", "Streams open", lambda: len(self._seats))
+        metrics.gauge("streams_talking", "Live streams with speech", lambda: len(self._talkers()))
+        metrics.gauge("contexts", "Streams that keep their context", self._count_contexts)
+        metrics.gauge("load", "From 0 to 1, at which new streams are refused", lambda: self.load)
+
+    @property
+    def load(self) -> float:
+        measured = min(self._engine_load, len(self._talkers()) / MIN_TALKERS, 1.0)
+        return max(measured, len(self._seats) / self._max_streams)
+
+    def admit(self, options: Open, evict: Callable[[Refusal], None]) -> Seat:
+        if len(self._seats) >= self._max_streams:
+            raise _full(f"holds its limit of {self._max_streams} streams", "raise --max-streams")
+        limit = self._max_contexts
+        if options.keeps_context and limit is not None and self._count_contexts() >= limit:
+            raise _full(
+                f"has memory for {limit} streams that keep their context",
+                "do without shared_mic, keep_context and vad=None",
+            )
+        if not options.recorded:
+            if self._room < 1 and len(self._talkers()) >= MIN_TALKERS:
+                raise _overloaded()
+            self._room -= 1
+        seat = Seat(next(self._ranks), options, evict)
+        self._seats[seat.rank] = seat
+        return seat
+
+    def release(self, seat: Seat) -> None:
+        self._seats.pop(seat.rank, None)
+
+    def evict_all(self, reason: Callable[[], Refusal]) -> None:
+        for seat in self._seats.values():
+            seat.evict(reason())
+
+    async def run(self) -> None:
+        measured_at = now()
+        while True:
+            await asyncio.sleep(REVIEW_S)
+            talkers = self._talkers()
+            self._scheduler.favour_seniors(len(talkers) > MIN_TALKERS)
+            if (load := self._scheduler.measure(now() - measured_at)) is not None:
+                measured_at = now()
+                self._review(load, talkers)
+
+    def _review(self, load: float, talkers: list[Seat]) -> None:
+        if min(load, self._engine_load) > OVERLOAD:
+            self._shed(talkers, min(MAX_SHED_SHARE, 1 - 1 / load))
+        self._engine_load = load
+        if load >= 1 and len(talkers) >= MIN_TALKERS:
+            if now() - self._full_at > WARY_S:
+                logger.warning("Full, with %d streams talking: new ones are refused", len(talkers))
+            self._full_at = now()
+        wary = now() - self._full_at <= WARY_S
+        self._room = math.ceil(WARY_GAIN * (1 - load) * len(self._seats)) if wary else math.inf
+
+    def _shed(self, talkers: list[Seat], share: float) -> None:
+        newest = talkers[max(MIN_TALKERS, round(len(talkers) * (1 - share))) :]
+        if newest:
+            logger.warning("Overloaded: sending away %d of %d talkers", len(newest), len(talkers))
+        for seat in newest:
+            self._metrics.shed.inc()
+            self.release(seat)
+            seat.evict(_overloaded())
+
+    def _talkers(self) -> list[Seat]:
+        """In order of admission. A recording is in no hurry, and never counts."""
+        since = now() - TALKING_S
+        return [s for s in self._seats.values() if s.active_at > since and not s.options.recorded]
+
+    def _count_contexts(self) -> int:
+        return sum(seat.options.keeps_context for seat in self._seats.values())
+
+
+def _full(state: str, remedy: str) -> Refusal:
+    return Refusal("at_capacity", f"the server {state}: add a replica, or {remedy}")
+
+
+def _overloaded() -> Refusal:
+    return _full("has as much speech as it can keep up with", "try again later")

@@ -1,0 +1,68 @@
+"""The live engine with everything that guards it. It knows nothing of sockets."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from ..core.protocol import Open, Result
+from ..engines.base import Engine, VoicePrinter
+from .admission import Admission
+from .metrics import Metrics
+from .refusal import Refusal
+from .scheduler import Scheduler
+from .stream import Stream
+from .watchdog import watch_live
+
+logger = logging.getLogger(__name__)
+
+
+class LiveService:
+    def __init__(
+        self, engine: Engine, metrics: Metrics, max_streams: int, max_delay_s: float
+    ) -> None:
+        capacity = engine.capacity
+        self.watchdog = watch_live(engine, lambda: self.admission.evict_all(self._unfit))
+        self._scheduler = Scheduler(capacity.requests, max_delay_s, self.watchdog, metrics)
+        self.admission: Admission = Admission(
+            self._scheduler, metrics, max_streams, capacity.contexts
+        )
+        self._engine = engine
+        self._metrics = metrics
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.watchdog.run())
+            tasks.create_task(self.admission.run())
+
+    @contextlib.asynccontextmanager
+    async def stream(
+        self,
+        options: Open,
+        printer: VoicePrinter | None,
+        send: Callable[[Result], Awaitable[None]],
+        evict: Callable[[Refusal], None],
+    ) -> AsyncIterator[Stream]:
+        """Admit a stream, or raise a `Refusal`. `evict` is how it is later told to go."""
+        if self.watchdog.fault:
+            raise self._unfit()
+        seat = self.admission.admit(options, evict)
+        try:
+            stream = Stream(self._engine, self._scheduler, seat, printer, send, self._metrics)
+            async with contextlib.aclosing(stream):
+                yield stream
+        except (Refusal, ConnectionError):
+            raise
+        except Exception:
+            await self.watchdog.examine()
+            if self.watchdog.fault:
+                logger.exception("The engine failed")
+                raise self._unfit() from None
+            raise
+        finally:
+            self.admission.release(seat)
+
+    def _unfit(self) -> Refusal:
+        """Not `engine_failed`, for which a client blames its audio and in the end drops it."""
+        message = f"the engine is {self.watchdog.fault}: use another replica, and see its log"
+        return Refusal("at_capacity", message)

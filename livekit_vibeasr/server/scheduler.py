@@ -1,0 +1,171 @@
+"""Decides whose request the engine gets next, and measures how busy live speech keeps it.
+
+Finals (with preflights and committed windows) wait only for other live finals. Recordings have a
+narrow lane of their own. Interims never wait: they run when there is room to spare, or not at all.
+"""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from ..core.protocol import Open
+from ..engines.base import Decoded, Priority
+from .metrics import Metrics
+from .refusal import Refusal
+from .watchdog import Watchdog
+
+FULL_OCCUPANCY = 0.7
+"""The share of the engine that finals may fill. Beyond it, their waits grow steeply."""
+INTERIM_SHARE = 0.75
+RECORDED_SHARE = 0.25
+THIN_FROM = 0.5
+"""The share of the allowed delay at which interims and recordings start to give way."""
+
+WINDOW_S = (1.0, 5.0)
+WINDOW_REQUESTS = 10
+"""A measurement lasts until it holds this many requests, within `WINDOW_S`."""
+
+
+def now() -> float:
+    return asyncio.get_running_loop().time()
+
+
+@dataclass(eq=False)
+class Seat:
+    """An admitted stream. A lower `rank` was admitted earlier."""
+
+    rank: int
+    options: Open
+    evict: Callable[[Refusal], None]
+    active_at: float = -math.inf
+
+
+class _Lane:
+    """Lets `width` requests through at once. Nobody waits while there is room."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.by_rank = False
+        self.running = 0
+        self.waiting: dict[asyncio.Future[None], int] = {}
+
+    async def enter(self, rank: int) -> None:
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.waiting[turn] = rank
+        self.fill()
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if turn.cancelled():
+                self.waiting.pop(turn, None)
+            else:
+                self.leave()
+            raise
+
+    def leave(self) -> None:
+        self.running -= 1
+        self.fill()
+
+    def fill(self) -> None:
+        while self.waiting and self.running < self.width:
+            waiting = self.waiting
+            turn = min(waiting, key=waiting.__getitem__) if self.by_rank else next(iter(waiting))
+            del waiting[turn]
+            if not turn.cancelled():
+                self.running += 1
+                turn.set_result(None)
+
+
+class Scheduler:
+    """Feeds an engine that works on `slots` requests at once.
+
+    Args:
+        max_delay_s: The mean time of a final in the engine that counts as full load. It applies
+            only with several slots: an engine with one takes as long whatever else is waiting.
+    """
+
+    def __init__(
+        self, slots: int, max_delay_s: float, watchdog: Watchdog, metrics: Metrics
+    ) -> None:
+        self._slots = slots
+        self._max_delay_s = max_delay_s if slots > 1 else math.inf
+        self._watchdog = watchdog
+        self._metrics = metrics
+        self._finals = _Lane(slots)
+        self._recorded = _Lane(self._width(RECORDED_SHARE))
+        self._num_running = 0
+        self._spare = 1.0
+        self._busy_s = 0.0
+        self._num_done = 0
+        self._began: dict[Seat, float] = {}
+        metrics.gauge("requests_running", "Requests in the engine", lambda: self._num_running)
+        metrics.gauge("requests_waiting", "Requests queued for the engine", self._count_waiting)
+
+    @property
+    def allows_interim(self) -> bool:
+        busy = max(self._num_running, self._finals.running)
+        return busy < self._width(INTERIM_SHARE * self._spare)
+
+    def favour_seniors(self, favoured: bool) -> None:
+        """Serve finals in order of admission, and not of arrival."""
+        self._finals.by_rank = favoured
+
+    async def run(
+        self, seat: Seat, priority: Priority, work: Callable[[], Awaitable[Decoded]]
+    ) -> Decoded:
+        if priority is Priority.INTERIM:
+            return await self._call(work)
+        lane = self._recorded if seat.options.recorded else self._finals
+        queued_at, seat.active_at = now(), math.inf
+        try:
+            await lane.enter(seat.rank)
+            try:
+                if lane is self._finals:
+                    self._began[seat] = now()
+                    self._metrics.queue_wait.observe(now() - queued_at)
+                return await self._call(work)
+            finally:
+                if seat in self._began:
+                    self._busy_s += now() - self._began.pop(seat)
+                    self._num_done += 1
+                lane.leave()
+        finally:
+            seat.active_at = now()
+
+    def measure(self, elapsed_s: float) -> float | None:
+        """Return the load since the last measurement, where 1 is full, unless it is too soon."""
+        at = now()
+        if elapsed_s < WINDOW_S[self._num_done < WINDOW_REQUESTS]:
+            return None
+        busy_s = self._busy_s + sum(at - began for began in self._began.values())
+        lateness = busy_s / max(1, self._num_done) / self._max_delay_s
+        self._began = dict.fromkeys(self._began, at)
+        self._busy_s, self._num_done = 0.0, 0
+        self._thin(lateness)
+        return max(busy_s / elapsed_s / self._slots / FULL_OCCUPANCY, lateness)
+
+    def _thin(self, lateness: float) -> None:
+        """In a batch, every request slows the others, even while slots are free."""
+        if lateness >= 1:
+            self._spare = 0.0
+        elif lateness > THIN_FROM:
+            self._spare /= 2
+        else:
+            self._spare = min(1.0, self._spare + 0.05)
+        self._recorded.width = self._width(RECORDED_SHARE * self._spare)
+        self._recorded.fill()
+
+    async def _call(self, work: Callable[[], Awaitable[Decoded]]) -> Decoded:
+        self._num_running += 1
+        try:
+            with self._watchdog.request():
+                return await work()
+        finally:
+            self._num_running -= 1
+
+    def _width(self, share: float) -> int:
+        return max(1, int(self._slots * share))
+
+    def _count_waiting(self) -> int:
+        return len(self._finals.waiting) + len(self._recorded.waiting)
