@@ -7,17 +7,21 @@ from dataclasses import dataclass
 from livekit.agents.utils import aio
 from livekit.agents.vad import VAD, VADEvent, VADEventType, VADStream
 
-from ..core.audio import Pcm, to_samples
+from ..core.audio import SAMPLE_RATE, Pcm, to_samples
 from .frames import to_frame
 from .segmenter import Segmenter
+from .vad import DefaultVAD
 
 MAX_FRAME_SAMPLES = to_samples(0.1)
 """LiveKit's VADs copy all that is left of a frame after each window, so long ones are slow."""
 
+QUIET_PEAK = 64
+"""-54 dBFS. Most silent tracks in a room stay below it, and then cost no VAD."""
+
 
 @dataclass(frozen=True)
 class _Boundary:
-    """A flush, a jump ahead on the clock, or the end of the input."""
+    """A flush, a jump ahead on the clock, the end of the input, or else a long quiet."""
 
     flush: bool = False
     jump_to: int | None = None
@@ -45,6 +49,8 @@ class Detector:
         self._segmenter = segmenter
         self._changed = changed
         self._flushed = flushed
+        self._skips_quiet = isinstance(vad, DefaultVAD)
+        self._quiet_for = 0
         self._input: asyncio.Queue[Pcm | _Boundary] = asyncio.Queue()
 
     def push(self, pcm: Pcm) -> None:
@@ -66,6 +72,9 @@ class Detector:
         while True:
             item = await self._input.get()
             if not isinstance(item, _Boundary):
+                if self._stays_quiet(item):
+                    self._skip(item)
+                    continue
                 item = await (self._judge(self._vad, item) if self._vad else self._pass_all(item))
             self._segmenter.flush()
             if item.jump_to is not None:
@@ -107,8 +116,23 @@ class Detector:
             self._segmenter.append(item)
             stream.push_frame(to_frame(item))
             item = await self._input.get()
+            if not isinstance(item, _Boundary) and self._stays_quiet(item):
+                self._segmenter.append(item)
+                item = _Boundary()
         stream.end_input()
         return item
+
+    def _stays_quiet(self, pcm: Pcm) -> bool:
+        """Whether the quiet has outlasted any utterance, with a second to spare."""
+        quiet = self._skips_quiet and pcm.min() > -QUIET_PEAK and pcm.max() < QUIET_PEAK
+        self._quiet_for = self._quiet_for + len(pcm) if quiet else 0
+        return self._quiet_for > self._segmenter.endpoint + SAMPLE_RATE
+
+    def _skip(self, pcm: Pcm) -> None:
+        self._segmenter.append(pcm)
+        self.judged = self._segmenter.end
+        self._segmenter.advance(self.judged)
+        self._changed()
 
     def _apply(self, event: VADEvent, origin: int) -> None:
         self.judged = position = min(origin + to_samples(event.timestamp), self._segmenter.end)

@@ -13,7 +13,7 @@ from ..core.audio import Pcm, to_seconds
 from ..core.voices import Voiceprint, VoiceTracker
 from .options import Endpoint, Options
 from .transcriber import Transcriber
-from .vad import default_vad
+from .vad import DefaultVAD
 
 _SUFFIX = ".voice.json"
 _voiceprints = TypeAdapter(Voiceprint)
@@ -27,7 +27,7 @@ async def hear_voice(name: str, pcm: Pcm, endpoint: Endpoint) -> Voiceprint:
         APIError: The server refused, or was not reached.
     """
     tracker = VoiceTracker()
-    options = Options(endpoint, default_vad(), shared_mic=True, interims=False)
+    options = Options(endpoint, DefaultVAD(), shared_mic=True, interims=False)
     transcriber = Transcriber(
         options, tracker, lambda event: None, backlog_s=to_seconds(len(pcm) + 1)
     )

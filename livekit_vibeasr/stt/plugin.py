@@ -31,7 +31,7 @@ from .options import Endpoint, Options, tidy
 from .speech_events import check_speaker_format, speech_data
 from .stream import SpeechStream
 from .transcriber import Transcriber
-from .vad import default_vad
+from .vad import DefaultVAD
 
 
 class STT(stt.STT[Literal["options_updated"]]):
@@ -79,7 +79,7 @@ class STT(stt.STT[Literal["options_updated"]]):
             check_speaker_format(speaker_format)
         self.options = Options(
             Endpoint.resolve(url, api_key),
-            vad if is_given(vad) else default_vad(),
+            vad if is_given(vad) else DefaultVAD(),
             language=_language(language),
             keyterms=tidy(keyterms),
             shared_mic=shared_mic,

@@ -25,7 +25,7 @@ class Segmenter:
     def __init__(self, outbox: Outbox, endpoint_s: float, closed: Callable[[Pending], None]):
         self.current: Pending | None = None
         self._outbox = outbox
-        self._endpoint = to_samples(endpoint_s)
+        self.endpoint = to_samples(endpoint_s)
         self._closed = closed
         self._unsent = Tape()
 
@@ -67,7 +67,7 @@ class Segmenter:
         elif not current.paused:
             self._send(current, position)
             current.paused = True
-        if silence >= self._endpoint:
+        if silence >= self.endpoint:
             self._close(current, ends_turn=True)
 
     def pass_all(self) -> None:

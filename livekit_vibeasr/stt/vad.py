@@ -33,8 +33,11 @@ class _Inline(Executor):
         return result
 
 
-def default_vad() -> vad.VAD:
-    return inference.VAD(min_silence_duration=PAUSE_S, executor=_Inline())
+class DefaultVAD(inference.VAD):
+    """LiveKit's bundled Silero. It alone is known to find nothing in very quiet audio."""
+
+    def __init__(self) -> None:
+        super().__init__(min_silence_duration=PAUSE_S, executor=_Inline())
 
 
 class WebRTCVAD(vad.VAD):

@@ -7,10 +7,13 @@ import pytest
 import soxr
 
 from livekit_vibeasr import STT, WebRTCVAD
+from livekit_vibeasr.core.audio import to_pcm, to_samples
 from livekit_vibeasr.engines.base import Priority
+from livekit_vibeasr.stt.vad import _Inline
 from tests.support.serving import serve, tone_stt, until
 from tests.support.streams import Recorded, finals_of
 from tests.support.tones import LoudnessVAD, ToneEngine, frames, say, script, silence
+from tests.support.vibevoice import read_clip
 
 
 @pytest.fixture
@@ -237,3 +240,19 @@ async def test_the_webrtc_vad_finds_the_same_utterances(url):
 def test_bad_options_are_refused_with_the_remedy(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         STT(**options)
+
+
+async def test_long_quiet_skips_the_default_vad_and_keeps_the_words_after_it(
+    engine, url, monkeypatch
+):
+    judged = []
+    submit = _Inline.submit
+    monkeypatch.setattr(_Inline, "submit", lambda *call: judged.append(1) or submit(*call))
+    sentence = to_pcm(read_clip("pause.wav")[to_samples(0.2) : to_samples(2.3)])
+    pcm = np.concatenate([silence(60), sentence, silence(60), sentence])
+    async with Recorded(STT(url=url, interim_results=False).stream()) as heard:
+        heard.push(pcm)
+        await heard.finish()
+    usage = [event.recognition_usage for event in heard.events if event.recognition_usage]
+    assert [each.audio_duration > 2.3 for each in usage] == [True, True]
+    assert len(judged) * 0.032 < 10

@@ -35,8 +35,8 @@ class Person:
             await self.source.capture_frame(frame)
         await self.source.wait_for_playout()
 
-    def _new_track(self):
-        self.source = rtc.AudioSource(SAMPLE_RATE, 1)
+    def _new_track(self, queue_s=1):
+        self.source = rtc.AudioSource(SAMPLE_RATE, 1, queue_size_ms=1000 * round(queue_s))
         self.track = rtc.LocalAudioTrack.create_audio_track("microphone", self.source)
 
 
@@ -106,7 +106,7 @@ class LocalPerson(Person):
     participant: SimpleNamespace
 
     async def publish(self, source=MICROPHONE):
-        self._new_track()
+        self._new_track(self.stage.queue_s)
         self.track_id = shortuuid("TR_")
         self.stage.sources.append(self.source)
         self.publication = self.participant.track_publications[self.track_id] = SimpleNamespace(
@@ -209,7 +209,8 @@ class LocalRoom(rtc.EventEmitter):
 
 
 class LocalStage:
-    def __init__(self):
+    def __init__(self, queue_s=1):
+        self.queue_s = queue_s
         self.room = LocalRoom()
         self.sources = []
 
