@@ -4,7 +4,10 @@ Each subcommand is a module that imports torch and LiveKit only when it runs. It
 on standard output, and fails by raising: `main` makes one line of any exception.
 """
 
+import atexit
+import contextlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -30,6 +33,23 @@ def _introduce(context: typer.Context) -> None:
 
 
 def main(args: Sequence[str] | None = None) -> int:
+    """Return the exit status. Without `args`, this is the process's own command."""
+    status = 1
+    if args is None:
+        atexit.register(lambda: _skip_teardown(status))  # The first to register runs last.
+    status = _run(args)
+    return status
+
+
+def _skip_teardown(status: int) -> None:
+    """LiveKit's native threads abort the process if they log while Python is being torn down."""
+    if "livekit.rtc" in sys.modules:
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)
+
+
+def _run(args: Sequence[str] | None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # What JSON and subtitles must be in.
     with terminal.showing_logs():

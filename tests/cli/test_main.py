@@ -39,3 +39,31 @@ def test_download_fetches_the_voice_encoder_and_each_model(vibeasr, monkeypatch)
     assert vibeasr("download").out.split() == ["cache/voices", "cache/best", "cache/offline"]
     both = vibeasr("download", "--model", "a", "--model", "b")
     assert both.out.split() == ["cache/voices", "cache/a", "cache/b"]
+
+
+def test_livekit_logging_at_exit_does_not_abort_the_process(monkeypatch):
+    monkeypatch.setenv("LIVEKIT_RTC_DEBUG", "1")
+    program = """
+import logging, sys, threading, time
+from livekit import rtc
+from livekit_vibeasr.cli import app, main
+
+class SlowTeardown:
+    def __del__(self, sleep=time.sleep):
+        sleep(2)
+
+@app.command()
+def resample():
+    sys.slow, logged = SlowTeardown(), threading.Event()
+    logger = logging.getLogger("livekit")
+    logger.setLevel("DEBUG")
+    logger.addFilter(lambda _: logged.set() or time.sleep(1))
+    rtc.AudioResampler(24_000, 16_000)
+    logged.wait(20)
+    print("done")
+
+sys.exit(main())
+"""
+    result = subprocess.run([sys.executable, "-c", program, "resample"], capture_output=True)
+
+    assert (result.returncode, result.stdout, result.stderr) == (0, b"done\n", b"")
