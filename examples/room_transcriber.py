@@ -7,17 +7,17 @@ It joins only the rooms that ask for "transcriber". docs/captions.md has the set
 
 from livekit.agents import AgentServer, AutoSubscribe, JobContext
 
-import livekit_vibeasr as vibeasr
+from livekit_vibeasr import STT, RoomListener, ServerLoad, Utterance
 
-server = AgentServer(host="127.0.0.1", initialize_process_timeout=60)
+server = AgentServer(host="127.0.0.1", load_fnc=ServerLoad(), initialize_process_timeout=60)
 
 
 @server.rtc_session(agent_name="transcriber")
 async def entrypoint(ctx: JobContext) -> None:
-    listener = vibeasr.RoomListener(vibeasr.STT())
+    listener = RoomListener(STT())
 
     @listener.on("utterance")
-    def show(utterance: vibeasr.Utterance) -> None:
+    def show(utterance: Utterance) -> None:
         if utterance.is_final:
             # Quoted, so that a participant's name cannot carry terminal escapes.
             name = repr(utterance.speaker.name)

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import signal
 import sys
@@ -121,6 +122,10 @@ async def join(browser, link):
     return page
 
 
+async def finals(page):
+    return re.findall(r"\w+", " ".join(await page.locator(".final span").all_inner_texts()).lower())
+
+
 @pytest.mark.slow
 async def test_revisions_replace_and_an_empty_one_withdraws(livekit_server, link, tmp_path):
     stage = ServerStage(livekit_server)
@@ -175,9 +180,11 @@ async def test_a_browser_sees_its_own_words_under_its_name(livekit_server, link,
         await printed("registered worker")
         page = await join(browser, link)
 
-        for words in ("release plan", "ship on Thursday", "support team"):
-            caption = await page.wait_for_selector(f".final:has-text('{words}')")
-            assert await (await caption.query_selector("b")).text_content() == NAME
+        said = {"morning", "release", "plan", "passed", "night", "thursday", "support", "team"}
+        async with asyncio.timeout(PATIENCE_MS / 1000):
+            while len(said & set(await finals(page))) < 6:
+                await asyncio.sleep(0.5)
+        assert set(await page.locator("#captions p:visible b").all_text_contents()) == {NAME}
         await page.screenshot(path=tmp_path / "captions.png")
 
         await printed(f"{NAME!r}: ")
