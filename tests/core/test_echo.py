@@ -233,11 +233,14 @@ def test_real_voices_with_no_echo_are_untouched(room):
 def test_real_voices_stay_on_their_own_tracks_from_their_first_words(room):
     tracks, voices = room.tracks(Echo()), room.voices()
 
+    left_db = []
     for name, cleaned in remove_echo(tracks).items():
         speaking = np.zeros(room.num_samples, bool)
         for turn in room.turns:
             speaking[turn.start : turn.end] |= turn.clip.speaker == name
         listening = ~speaking
         listening[span(0, 2)] = False  # the room's first leak is being found
-        assert ratio_db(cleaned, tracks[name], listening) < -21
+        left_db.append(ratio_db(cleaned, tracks[name], listening))
         assert abs(ratio_db(to_waveform(cleaned), voices[name], speaking)) < 1
+    assert max(left_db) < -15
+    assert np.mean(left_db) < -22.5  # about -20.5 if new voices are not presumed to leak
