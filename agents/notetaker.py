@@ -8,17 +8,20 @@ It joins only the rooms that dispatch "notetaker". docs/note-taker.md has its se
 import asyncio
 import json
 import logging
+import math
 import os
 from typing import Any
 
 from livekit import rtc
 from livekit.agents import AgentServer, AutoSubscribe, JobContext, cli
+from livekit.agents.llm import LLM
 
 import livekit_vibeasr as vibeasr
 from livekit_vibeasr.notes.minutes.endpoint import openai_llm
 
 logger = logging.getLogger("notetaker")
 
+KEEP_DAYS = os.environ.get("NOTETAKER_KEEP_DAYS")
 WAIT_FOR_FIRST_S = 600.0
 WAIT_WHEN_EMPTY_S = float(os.environ.get("NOTETAKER_LEAVE_AFTER_S", 15))
 """Long enough for someone to reload their page, or for the bot to reconnect."""
@@ -35,8 +38,8 @@ server = AgentServer(
     # The offline pass runs in on_session_end, for which LiveKit's default is 5 minutes.
     session_end_timeout=4 * 3600,
     drain_timeout=8 * 3600,
-    # A model on this machine keeps the CPU busy, which must not turn the next meeting away.
-    load_fnc=lambda worker: len(worker.active_jobs) / 20,
+    # A meeting is recorded even while the model server is away, and gets its text later.
+    load_fnc=vibeasr.ServerLoad(outage_s=math.inf),
     load_threshold=0.99,
     num_idle_processes=1,
 )
@@ -45,28 +48,34 @@ server = AgentServer(
 @server.rtc_session(agent_name="notetaker", on_session_end=vibeasr.write_minutes)
 async def entrypoint(ctx: JobContext) -> None:
     request = read_request(ctx.job.metadata)
-    stt = vibeasr.STT(language=request.get("language"), keyterms=request.get("keyterms", ()))
+    stt = vibeasr.STT(language=request.get("language"), keyterms=request.get("keyterms") or ())
     listener = vibeasr.RoomListener(stt)
-    llm_url, keep_days = os.environ.get("VIBEASR_LLM_URL"), os.environ.get("NOTETAKER_KEEP_DAYS")
-    llm_model, llm_key = os.environ.get("VIBEASR_LLM_MODEL"), os.environ.get("VIBEASR_LLM_API_KEY")
     taker = vibeasr.NoteTaker(
         listener,
         directory=os.environ.get("NOTETAKER_DIRECTORY", "meetings"),
-        llm=openai_llm(llm_url, llm_model or "", llm_key) if llm_url else None,
+        llm=summarizer(),
         title=request.get("title"),
-        agenda=request.get("agenda", ""),
+        agenda=request.get("agenda") or "",
         language=request.get("minutes_language"),
         style=request.get("minutes_style"),
         metadata=request,
         notice=NOTICE,
         webhook=os.environ.get("VIBEASR_WEBHOOK_URL"),
-        keep_audio_days=float(keep_days) if keep_days else None,
+        keep_audio_days=float(KEEP_DAYS) if KEEP_DAYS else None,
     )
     obey_chat(ctx.room, taker)
     await ctx.connect(auto_subscribe=AutoSubscribe.AUDIO_ONLY)
     await taker.start(ctx)
     logger.info("Recording in %s", taker.folder)
     leave_when_empty(ctx, listener)
+
+
+def summarizer() -> LLM[Any] | None:
+    """Any LiveKit LLM will do here. Without one, the minutes quote the transcript."""
+    url, model, key = (
+        os.environ.get(f"VIBEASR_LLM_{name}") for name in ("URL", "MODEL", "API_KEY")
+    )
+    return openai_llm(url, model or "", key) if url else None
 
 
 def read_request(metadata: str) -> dict[str, Any]:
@@ -114,5 +123,6 @@ def leave_when_empty(ctx: JobContext, listener: vibeasr.RoomListener) -> None:
 
 
 if __name__ == "__main__":
+    summarizer()  # A wrong setting stops the worker now, and not each meeting later.
     with vibeasr.private_server():
         cli.run_app(server)

@@ -1,8 +1,9 @@
 """The bot's CPU time and memory for a long meeting of eight people, on scripted engines.
 
-    python -m benchmarks.long_meeting MINUTES
+    python -m benchmarks.long_meeting MINUTES [--no-listening]
 
 The people take turns, in tones, over faint noise on every track. The server is another process.
+--no-listening gives the note-taker the audio and the finals directly, which spares most of the time.
 """
 
 import asyncio
@@ -18,8 +19,10 @@ from pathlib import Path
 import numpy as np
 import typer
 
+from livekit_vibeasr import STT, NoteTaker, RoomListener, Speaker, TrackAudio, Utterance
 from livekit_vibeasr.core.audio import Pcm, Waveform, quietest_point, to_samples
 from livekit_vibeasr.engines.base import Transcript
+from livekit_vibeasr.notes.recording.writer import MAX_QUEUED_SAMPLES
 from tests.notes.support import record, serving, shout
 from tests.support.serving import tone_stt
 from tests.support.tones import WORDS, script
@@ -74,12 +77,29 @@ def report(stage: str, since_s: float) -> float:
     return time.process_time()
 
 
-async def meet(url: str, directory: Path, num_turns: int) -> None:
+async def dictate(stt: STT, directory: Path, tracks: dict[str, Iterator[Pcm]]) -> NoteTaker:
+    listener = RoomListener(stt)
+    taker = NoteTaker(listener, directory=directory)
+    await taker.start()
+    speakers = [Speaker(name, name) for name in tracks]
+    for turn, blocks in enumerate(zip(*tracks.values(), strict=True)):
+        start_s = turn * TURN_S
+        for speaker, pcm in zip(speakers, blocks, strict=True):
+            listener.emit("audio", TrackAudio(speaker, "", False, to_samples(start_s), pcm, pcm))
+        said = Utterance("", speakers[turn % PEOPLE], words_of(turn), start_s + 0.4, start_s + 5.16)
+        listener.emit("utterance", said)
+        while taker._recorder._writer._num_samples > MAX_QUEUED_SAMPLES // 4:
+            await asyncio.sleep(0.01)
+    return taker
+
+
+async def meet(url: str, directory: Path, num_turns: int, listening: bool) -> None:
     since_s = report("start", 0.0)
     tracks = {f"person-{n}": track(n, num_turns) for n in range(PEOPLE)}
-    taker = await record(tone_stt(url, interim_results=False), directory, tracks)
+    stt = tone_stt(url, interim_results=False)
+    taker = await (record if listening else dictate)(stt, directory, tracks)
     await taker.stop()
-    since_s = report("listening and recording", since_s)
+    since_s = report("listening and recording" if listening else "recording", since_s)
     minutes = await taker.write_minutes()
     report("the pass and the minutes", since_s)
     said = [(line.speaker, word) for line in minutes.lines for word in line.text.split()]
@@ -92,13 +112,13 @@ async def meet(url: str, directory: Path, num_turns: int) -> None:
     print(f"{minutes.status}, {len(said)} words, all right: {said == expected}; {size_mb:.0f} MB")
 
 
-def main(minutes: float) -> None:
+def main(minutes: float, listening: bool = True) -> None:
     ours, theirs = multiprocessing.Pipe()
     server = multiprocessing.get_context("spawn").Process(target=run_server, args=[theirs])
     server.start()
     try:
         with tempfile.TemporaryDirectory() as directory:
-            asyncio.run(meet(ours.recv(), Path(directory), round(minutes * 60 / TURN_S)))
+            asyncio.run(meet(ours.recv(), Path(directory), round(minutes * 60 / TURN_S), listening))
     finally:
         ours.send(None)
         server.join()

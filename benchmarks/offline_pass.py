@@ -162,8 +162,10 @@ class Collapsed:
     """Parakeet as a model with speaker labels, which gives everyone the same one."""
 
     def __init__(self) -> None:
-        self.open, self.interim_rest = parakeet().open, parakeet().interim_rest
         self.info = parakeet().info.model_copy(update={"labels": True})
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(parakeet(), name)
 
 
 def hybrid_tracks(room: Room) -> dict[str, Pcm]:

@@ -26,7 +26,7 @@ from .minutes import Minutes, load_minutes, rename_speakers, save_minutes, summa
 from .minutes.model import SECTIONS
 from .mix import write_mix
 from .offline.run import OfflinePass, PassFailed
-from .retention import expire_audio
+from .retention import expire_audio, is_due
 from .threads import in_thread
 
 logger = logging.getLogger(__name__)
@@ -154,8 +154,7 @@ async def _failure_of(offline_pass: OfflinePass) -> str | None:
 
 
 async def _mix(meeting: Meeting, recording: Recording) -> None:
-    is_kept = meeting.header.keep_audio_days != 0
-    if recording.tracks and is_kept and not (meeting.path / MIX).exists():
+    if recording.tracks and not is_due(meeting.header) and not (meeting.path / MIX).exists():
         try:
             await write_mix(meeting, recording)
         except OSError as error:

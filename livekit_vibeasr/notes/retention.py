@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 def expire_audio(meeting: Meeting) -> None:
     """A pass that is unfinished, or has failed, still needs its audio."""
-    if _is_due(meeting.header) and meeting.audio_path.exists() and meeting.read_state().finished_at:
+    if is_due(meeting.header) and meeting.audio_path.exists() and meeting.read_state().finished_at:
         shutil.rmtree(meeting.audio_path)
         if (meeting.path / "minutes.json").exists() and (
             minutes := load_minutes(meeting.path)
@@ -26,7 +26,7 @@ def expire_audio(meeting: Meeting) -> None:
 def expire_all(folders: Iterable[Path]) -> None:
     for folder in folders:
         try:
-            if (folder / "audio").exists() and _is_due(read_header(folder)):
+            if (folder / "audio").exists() and is_due(read_header(folder)):
                 with Meeting.open(folder) as meeting:
                     expire_audio(meeting)
         except MeetingBusy:
@@ -35,6 +35,6 @@ def expire_all(folders: Iterable[Path]) -> None:
             logger.warning("The audio in %s was not checked for its age: %s", folder, error)
 
 
-def _is_due(header: Header) -> bool:
+def is_due(header: Header) -> bool:
     age_days = (datetime.now(UTC) - header.started_at).total_seconds() / 86_400
     return header.keep_audio_days is not None and max(age_days, 0) >= header.keep_audio_days

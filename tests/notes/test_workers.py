@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
+from filelock import FileLock
 from livekit import api
 
 from livekit_vibeasr.notes.minutes import load_minutes
@@ -67,10 +68,13 @@ async def worker(livekit_server, server, tmp_path):
         await until(lambda: ana.chat and is_heard("ana"), PATIENCE_S)
         return ana
 
-    def kill():
+    async def kill():
         while processes:
             os.killpg(processes[-1].pid, signal.SIGKILL)
             processes.pop().wait()
+        for lock in tmp_path.glob("meetings/*/.lock"):  # The job's process dies a moment later.
+            with FileLock(lock, timeout=30):
+                pass
 
     def folder():
         [header] = tmp_path.glob("meetings/*/meeting.json")
@@ -92,7 +96,7 @@ async def worker(livekit_server, server, tmp_path):
             stage=stage,
             log=log,
         )
-        kill()
+        await kill()
     print(log.read_text())
 
 
@@ -140,7 +144,7 @@ async def test_a_kill_in_mid_meeting_loses_at_most_two_seconds(worker, server, c
     ana = await worker.start()
     await speak(ana, "good morning", ana.captions)
     await ana.say(script(1.0, " ".join(WORDS)))
-    worker.kill()
+    await worker.kill()
     sure = " ".join(["good", "morning", *WORDS[:-8]])  # Eight words take 1.9 s.
 
     outcome = await command("minutes", worker.folder(), "--url", server.url)
@@ -160,7 +164,7 @@ async def test_a_pass_that_is_cut_off_is_finished_later(worker, server, command,
     await ana.leave()
     if cut == "kill":
         await until(lambda: server.offline.calls, PATIENCE_S)
-        worker.kill()
+        await worker.kill()
     else:
         await worker.logged("on_session_end timed out")
     assert load_minutes(worker.folder()).status == "live"
@@ -186,8 +190,11 @@ async def test_a_one_to_one_agent_with_a_tool_gains_minutes(worker, livekit_serv
     async with receiving(openai) as url:
         variables = {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "unused"}
         ana = await worker.start("examples.agent_with_minutes", "reception", **variables)
+        [agent] = ana.room.remote_participants.values()
+        for publication in (await until(lambda: agent.track_publications)).values():
+            publication.set_subscribed(True)
         await speak(ana, "what time is it", ana.captions)
-        await until(lambda: len(journal_of(worker.folder()).said) == 2, PATIENCE_S)
+        await until(lambda: len(journal_of(worker.folder()).said) == 2, 60)
         async with livekit_server.api() as client:
             await client.room.delete_room(api.DeleteRoomRequest(room=worker.stage.name))
         await until((worker.folder() / "state.json").exists, PATIENCE_S)

@@ -4,11 +4,11 @@ import asyncio
 import importlib
 import logging
 import os
+from unittest import mock
 
-from livekit_vibeasr.stt import plugin
 from tests.support.tones import LoudnessVAD
 
-plugin.default_vad = LoudnessVAD
+mock.patch("livekit_vibeasr.stt.plugin.DefaultVAD", LoudnessVAD).start()
 server = importlib.import_module(os.environ["WORKER"]).server
 
 if __name__ == "__main__":

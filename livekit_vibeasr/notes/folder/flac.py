@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import av
 import numpy as np
@@ -31,7 +32,6 @@ class Encoder:
 
     @property
     def header(self) -> bytes:
-        """The file's first bytes. They are written again, with the length, after `finish`."""
         header = bytearray(_PREFIX + bytes(self._codec.extradata or b""))
         header[_LENGTH] = self.num_samples.to_bytes(4)
         return bytes(header)
@@ -40,8 +40,11 @@ class Encoder:
         self.num_samples += len(pcm)
         return b"".join(map(bytes, self._codec.encode(to_av_frame(pcm)))) if len(pcm) else b""
 
-    def finish(self) -> bytes:
-        return b"".join(map(bytes, self._codec.encode(None)))
+    def finish(self, file: BinaryIO) -> None:
+        """Write the last frame, and the header again, which now has the length."""
+        file.writelines(map(bytes, self._codec.encode(None)))
+        file.seek(0)
+        file.write(self.header)
 
 
 def decode(path: Path) -> Iterator[tuple[int, Pcm]]:

@@ -1,9 +1,10 @@
 """Asks a model server's offline model for a part's words."""
 
 import asyncio
-import io
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
 from typing import TypeVar
 
 import aiohttp
@@ -16,6 +17,7 @@ from ...core.offline import MODELS_PATH, TRANSCRIPTIONS_PATH, ErrorReply, ModelL
 from ...stt.options import Endpoint
 from ..folder.audio import Reader
 from ..folder.flac import Encoder
+from ..folder.meeting import open_private
 from ..threads import in_thread
 from .plan import Part
 
@@ -53,36 +55,47 @@ async def offline_model(endpoint: Endpoint) -> str | None:
     return reply.offline
 
 
-async def transcribe(endpoint: Endpoint, reader: Reader, part: Part, prompt: str) -> Transcription:
-    audio = await _encode(reader, part)
-
-    def attempt(voices: bool) -> Awaitable[Transcription]:
+async def transcribe(endpoint: Endpoint, file: Path, prompt: str, voices: bool) -> Transcription:
+    async def attempt() -> Transcription:
         form = aiohttp.FormData({"prompt": prompt, "response_format": "diarized_json"})
         form.add_field("voices", "true" if voices else "false")
-        form.add_field("file", io.BytesIO(audio), filename="part.flac", content_type="audio/flac")
-        return _request(endpoint, TRANSCRIPTIONS_PATH, form, Transcription)
+        with file.open("rb") as audio:
+            form.add_field("file", audio, filename=file.name, content_type="audio/flac")
+            return await _request(endpoint, TRANSCRIPTIONS_PATH, form, Transcription)
 
     try:
-        return await retrying(lambda: attempt(part.shared_mic))
+        return await retrying(attempt)
     except APIStatusError as error:
-        if not (part.shared_mic and error.status_code == 400):
+        if not (voices and error.status_code == 400):
             raise
         logger.warning("Speaker labels will not be checked against voices: %s", error.message)
-        return await retrying(lambda: attempt(False))
+        return await transcribe(endpoint, file, prompt, voices=False)
 
 
-async def _encode(reader: Reader, part: Part) -> bytes:
-    encoder, file = Encoder(), io.BytesIO()
-    file.write(encoder.header)
-    for index, piece in enumerate(part.pieces):
-        file.write(encoder.encode(np.zeros(to_samples(part.space_s) if index else 0, np.int16)))
-        audio = map(encoder.encode, reader.pieces(piece.track, piece.start_s, piece.end_s))
-        while (frames := await in_thread(next, audio, None)) is not None:
-            file.write(frames)
-    file.write(encoder.finish())
-    file.seek(0)
-    file.write(encoder.header)
-    return file.getvalue()
+@asynccontextmanager
+async def encoded(reader: Reader, part: Part, directory: Path) -> AsyncIterator[Path]:
+    """A part's audio as a file, since an hour of it would double the bot's memory."""
+    path = directory / "part.flac"
+    try:
+        with closing(_write(reader, part, path)) as steps:
+            while await in_thread(next, steps, False):
+                pass
+        yield path
+    finally:
+        await in_thread(path.unlink, missing_ok=True)
+
+
+def _write(reader: Reader, part: Part, path: Path) -> Generator[bool, None, None]:
+    """Works in short steps, so that the pass can be cancelled between them."""
+    encoder = Encoder()
+    with open(path, "wb", opener=open_private) as file:
+        file.write(encoder.header)
+        for index, piece in enumerate(part.pieces):
+            file.write(encoder.encode(np.zeros(to_samples(part.space_s) if index else 0, np.int16)))
+            for pcm in reader.pieces(piece.track, piece.start_s, piece.end_s):
+                file.write(encoder.encode(pcm))
+                yield True
+        encoder.finish(file)
 
 
 Reply = TypeVar("Reply", ModelList, Transcription)

@@ -13,7 +13,7 @@ class Progress:
     """A step is named by all that it depends on, so a stale result is never found."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
 
     async def step(self, inputs: object, kind: type[S], do: Callable[[], Awaitable[S]]) -> S:
         path = self._file(inputs)
@@ -22,8 +22,8 @@ class Progress:
         except MeetingError:
             result = None
         if result is None:
+            await in_thread(self.path.mkdir, mode=0o700, exist_ok=True)
             result = await do()
-            await asyncio.to_thread(self._path.mkdir, mode=0o700, exist_ok=True)
             await in_thread(save, path, result)
         return result
 
@@ -31,4 +31,4 @@ class Progress:
         await in_thread(self._file(inputs).unlink)
 
     def _file(self, inputs: object) -> Path:
-        return self._path / f"{hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]}.json"
+        return self.path / f"{hashlib.sha256(ascii(inputs).encode()).hexdigest()[:32]}.json"

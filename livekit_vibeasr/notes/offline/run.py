@@ -151,7 +151,9 @@ class OfflinePass:
 
         async def ask() -> _Reply:
             logger.info("%s is reading %.0f s of audio", model, part.length_s)
-            return _Reply(reply=await client.transcribe(endpoint, self._reader, part, self._prompt))
+            async with client.encoded(self._reader, part, self._progress.path) as file:
+                reply = await client.transcribe(endpoint, file, self._prompt, part.shared_mic)
+            return _Reply(reply=reply)
 
         try:
             step = await self._progress.step((model, self._prompt, part.key), _Reply, ask)

@@ -59,12 +59,10 @@ class _OpenTake:
             self._file.flush()
 
     def finish(self) -> None:
-        """Write the last frame and the length. Whatever happens, the file is closed."""
+        """Whatever happens, the file is closed."""
         with self._file:
             self.flush()
-            self._file.write(self._encoder.finish())
-            self._file.seek(0)
-            self._file.write(self._encoder.header)
+            self._encoder.finish(self._file)
             self._file.flush()
             os.fsync(self._file.fileno())
 

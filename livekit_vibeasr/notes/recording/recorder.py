@@ -43,7 +43,7 @@ class Recorder:
     @property
     def now_s(self) -> float:
         now_s = self._clock()
-        return self._heard_to_s if now_s is None else now_s
+        return self._heard_to_s if now_s is None else round(now_s, 3)
 
     def at_s(self, wall_time: float) -> float:
         return self.now_s - (time.time() - wall_time)
