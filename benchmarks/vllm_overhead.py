@@ -33,7 +33,7 @@ CASES = [(1, 1), (1, 8), (10, 8), (163, 1), (163, 8)]
 async def guess_often(engine, history, count):
     """Each request has a new last window, as an interim or a final does."""
     for _ in range(count):
-        window = framed(engine, history[-2].features.clone())
+        window = framed(engine, history[-2].features)
         await engine.decoder.generate(writing((*history[:-3], *window), TOKENS))
 
 

@@ -81,5 +81,8 @@ class Processor(BaseMultiModalProcessor):
     ) -> list[Any]:
         # The rows overwrite these positions, so any id would do. The last one spells nothing.
         filler = self.info.get_hf_config().vocab_size - 1
-        items = out_mm_kwargs[MODALITY]
-        return [PromptReplacement(MODALITY, [SLOT], lambda i: [filler] * len(items[i][FIELD].data))]
+
+        def fill(index: int) -> list[int]:
+            return [filler] * len(out_mm_kwargs[MODALITY][index][FIELD].data)
+
+        return [PromptReplacement(MODALITY, [SLOT], fill)]
