@@ -3,7 +3,7 @@
     python -m benchmarks.long_meeting MINUTES [--no-listening]
 
 The people take turns, in tones, over faint noise on every track. The server is another process.
---no-listening gives the note-taker the audio and the finals directly, which spares most of the time.
+--no-listening gives the note-taker the audio and the finals directly, which is much quicker.
 """
 
 import asyncio

@@ -80,7 +80,9 @@ class Finisher:
         noting = asyncio.create_task(self._add_live_notes(meeting))
         try:
             failure = await _failure_of(offline_pass)
-            reason = "the offline pass is unfinished" if failure else "its audio was not saved"
+            reason = (
+                "the offline pass is unfinished" if failure else "the offline pass could not do it"
+            )
             transcript = await in_thread(offline_pass.draft.transcript, reason)
             if failure is None:
                 await in_thread(save, meeting.final_path, transcript)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.audio import SAMPLE_RATE, to_samples
 from .folder.audio import PIECE_S, Reader, Recording
-from .folder.flac import to_av_frame
+from .folder.flac import encode_with
 from .folder.meeting import MIX, Meeting, open_private
 from .threads import in_thread
 
@@ -27,11 +27,10 @@ async def write_mix(meeting: Meeting, recording: Recording) -> None:
         for track in recording.tracks:
             if recording.spans(track).within(start_s, end_s):
                 total += reader.read(track, start_s, end_s)
-        packets = codec.encode(to_av_frame(total.clip(-32768, 32767).astype(np.int16)))
         with open(draft, "ab", opener=open_private) as file:
-            is_last = end_s == recording.end_s
-            file.writelines(map(bytes, packets + (codec.encode(None) if is_last else [])))
-            if is_last:
+            file.write(encode_with(codec, total.clip(-32768, 32767).astype(np.int16)))
+            if end_s == recording.end_s:
+                file.writelines(map(bytes, codec.encode(None)))
                 file.flush()
                 os.fsync(file.fileno())
 

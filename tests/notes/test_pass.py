@@ -224,6 +224,18 @@ async def test_a_line_whose_audio_is_missing_stays_and_is_not_doubled(server, tm
     assert turns(minutes) == [*FINAL[:2], LIVE[2], FINAL[3]]
 
 
+async def test_the_edges_of_a_kept_line_are_not_a_gap(tmp_path):
+    async with serving(lambda *_: Transcript(())) as server:
+        folder = await recorded(server.url, tmp_path, {"ana": script(0.5, "one two six ten yes")})
+        journal = folder / "journal.jsonl"
+        early, late = ('"start_s": 0.5, "end_s": 1.66', '"start_s": 0.8, "end_s": 1.4')
+        assert early in journal.read_text()
+        journal.write_text(journal.read_text().replace(early, late))
+        minutes = await finish(server.url, folder)
+
+    assert (turns(minutes), minutes.gaps) == ([("ana", "one two six ten yes")], ())
+
+
 async def test_a_meeting_in_which_nobody_spoke_has_minutes(server, tmp_path):
     silent = await record(server.url, tmp_path, {"ana": np.zeros(24_000, np.int16)})
     empty = await record(server.url, tmp_path, {})

@@ -253,6 +253,7 @@ async def test_a_disk_that_is_full_at_the_start_leaves_the_captions(
     assert ["is full" in error for error in errors(caplog)] == [True]
 
 
+@pytest.mark.slow
 async def test_a_real_room_is_told_recorded_and_given_minutes(livekit_server, server, tmp_path):
     async with open_stage(livekit_server) as stage:
         ana = await stage.join("ana", "Ana")

@@ -15,10 +15,14 @@ _PREFIX = b"fLaC\x80\x00\x00\x22"
 _LENGTH = slice(22, 26)  # the low 32 bits of the number of samples, which is 0 until it is known
 
 
-def to_av_frame(pcm: Pcm) -> av.AudioFrame:
-    frame = av.AudioFrame.from_ndarray(pcm[None], format="s16", layout="mono")
-    frame.sample_rate = SAMPLE_RATE
-    return frame
+def encode_with(codec: av.AudioCodecContext, pcm: Pcm) -> bytes:
+    """Goes a second at a time: only the garbage collector frees a frame, and it counts objects."""
+    packets = []
+    for start in range(0, len(pcm), SAMPLE_RATE):
+        frame = av.AudioFrame.from_ndarray(pcm[None, start : start + SAMPLE_RATE], "s16", "mono")
+        frame.sample_rate = SAMPLE_RATE
+        packets += codec.encode(frame)
+    return b"".join(map(bytes, packets))
 
 
 class Encoder:
@@ -38,7 +42,7 @@ class Encoder:
 
     def encode(self, pcm: Pcm) -> bytes:
         self.num_samples += len(pcm)
-        return b"".join(map(bytes, self._codec.encode(to_av_frame(pcm)))) if len(pcm) else b""
+        return encode_with(self._codec, pcm)
 
     def finish(self, file: BinaryIO) -> None:
         """Write the last frame, and the header again, which now has the length."""

@@ -19,7 +19,10 @@ from .voices import live_voices
 
 _MAX_DROPPED_WORDS = 3
 _NEARBY_S = 2.0
-_MIN_MISSED_S = 1.0
+_MAX_UNHEARD_S = 1.0
+_SHORTEST_WORD_S = 0.2
+_EDGE_S = 0.5
+"""Sound this close to a live line is part of it."""
 _SAME_SENTENCE_S = 1.0
 _LONGEST_LINE_S = 30.0
 
@@ -67,7 +70,7 @@ class Draft:
             for line in self.live[track]
             if not _mostly_in(line, standing)
             and _mostly_in(line, near)
-            and sum(end - start for start, end in heard.outside(*line.span)) < _MIN_MISSED_S
+            and sum(end - start for start, end in heard.outside(*line.span)) < _MAX_UNHEARD_S
         ]
         self._take(lines, replaced, model)
         self.heard[track] += heard
@@ -96,7 +99,8 @@ class Draft:
         """Return the speech that has no live text, and that no model has heard since."""
         survey = self.surveys.get(track)
         missed = [(e.start_s, e.end_s) for e in self._journal.missed if e.track == track]
-        covered = Spans([*self.heard[track], *(line.span for line in self.live[track])])
+        lines = ((line.start_s - _EDGE_S, line.end_s + _EDGE_S) for line in self.live[track])
+        covered = Spans([*self.heard[track], *lines])
         speech = Spans([*missed, *(survey.speech if survey else ())])
         return [span for each in speech for span in covered.outside(*each)]
 
@@ -112,8 +116,8 @@ class Draft:
             missed=tuple(
                 Missed(identity=t.identity, track_id=t.id, start_s=low, end_s=high, reason=reason)
                 for t in tracks
-                for low, high in Spans(self.unheard(t), _NEARBY_S)
-                if high - low >= _MIN_MISSED_S
+                for low, high in Spans(self.unheard(t), _SAME_SENTENCE_S)
+                if high - low >= _SHORTEST_WORD_S
             ),
         )
 

@@ -137,10 +137,7 @@ class OfflinePass:
         pieces = []
         for track in self._recording.tracks:
             recorded = self._recording.spans(track)
-            unheard = [span for e in self.draft.unheard(track) for span in recorded.within(*e)]
-            # The edges of a live line that was kept are not more speech.
-            lines = Spans((e.start_s - 0.5, e.end_s + 0.5) for e in self.draft.live[track])
-            speech = [span for each in unheard for span in lines.outside(*each)]
+            speech = [span for e in self.draft.unheard(track) for span in recorded.within(*e)]
             pieces += plan.speech_pieces(track, self._open_speech(track, speech), [])
         return pieces
 
