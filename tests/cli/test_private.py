@@ -12,20 +12,20 @@ from livekit_vibeasr.stt.options import Endpoint
 
 
 @pytest.fixture
-def loader(tmp_path, monkeypatch):
+def loader(tmp_path, monkeypatch, pytestconfig):
     """Replace the body of `load_engine` in every Python that the test starts."""
 
     def replace(body):
         (tmp_path / "sitecustomize.py").write_text(
-            "import asyncio, os, sys, time, types\n"
+            "import os, sys, time\n"
             "from livekit_vibeasr.engines import load\n"
-            "engine = types.SimpleNamespace(aclose=lambda: asyncio.sleep(0))\n"
             f"def load_engine(model, **_): {body}\n"
             "load.load_engine = load_engine\n"
             "load.choose_offline_model = lambda *_: None\n"
             "load.choose_offline_model = lambda *_: None\n"
         )
-        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+        for folder in (pytestconfig.rootpath, tmp_path):
+            monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
     return replace
 
@@ -40,7 +40,10 @@ def test_a_given_server_is_left_alone(monkeypatch, loader):
 
 
 async def test_a_model_gets_its_own_server_and_key_for_the_block(monkeypatch, loader, capfd):
-    loader("print('fetching', model, sys.argv[-1], flush=True); return engine")
+    loader(
+        "print('fetching', model, sys.argv[-1], flush=True); "
+        "from tests.support.tones import ToneEngine; return ToneEngine()"
+    )
     monkeypatch.setenv("VIBEASR_URL", "ws://gpu:8765")
     before = dict(os.environ)
 
