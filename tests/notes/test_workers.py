@@ -3,12 +3,6 @@
 import asyncio
 import contextlib
 import json
-import os
-import signal
-import subprocess
-import sys
-from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -25,79 +19,66 @@ from tests.notes.support import (
     turns,
     words_in,
 )
+from tests.support.programs import ROOT, python
 from tests.support.rooms import ServerStage
 from tests.support.serving import until
 from tests.support.tones import WORDS, say, script
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
-ROOT = Path(__file__).parents[2]
-PATIENCE_S = 150
+PATIENCE_S = 120
+
+
+class Worker:
+    def __init__(self, livekit_server, model_url, directory):
+        self.stage = ServerStage(livekit_server)
+        self.log = directory / "worker.log"
+        self._directory = directory
+        self._environment = livekit_server.environment | {
+            "VIBEASR_URL": model_url,
+            "NOTETAKER_LEAVE_AFTER_S": "0.5",
+            "WORKER_CWD": str(directory),
+            "PYTHONPATH": str(ROOT),
+        }
+        self._running = contextlib.AsyncExitStack()
+
+    async def start(self, module="agents.notetaker", name="notetaker", metadata="", **variables):
+        """Return Ana, in a room that the worker has been asked into and is recording."""
+        environment = self._environment | variables | {"WORKER": module}
+        program = python(self.log, environment, "-m", "tests.notes.worker")
+        self.logged = await self._running.enter_async_context(program)
+        await self.logged("registered worker")
+        ana = await self.stage.join("ana", "Ana")
+        ana.chat, ana.captions = texts_of(ana), texts_of(ana, "lk.transcription")
+        request = api.CreateAgentDispatchRequest(
+            agent_name=name, room=self.stage.name, metadata=metadata
+        )
+        async with self.stage.server.api() as client:
+            await client.agent_dispatch.create_dispatch(request)
+        await until(lambda: ana.chat and self.is_heard("ana"), PATIENCE_S)
+        return ana
+
+    async def kill(self):
+        await self._running.aclose()
+        for lock in self._directory.glob("meetings/*/.lock"):
+            with FileLock(lock, timeout=30):  # The job's process dies a moment after the worker.
+                pass
+
+    def folder(self):
+        [header] = self._directory.glob("meetings/*/meeting.json")
+        return header.parent
+
+    def is_heard(self, identity):
+        return identity in [take.identity for take in journal_of(self.folder()).takes]
 
 
 @pytest.fixture
 async def worker(livekit_server, server, tmp_path):
-    """`await worker.start()` gives a room that the worker has been asked into, with Ana in it."""
-    log, stage = tmp_path / "worker.log", ServerStage(livekit_server)
-    processes = []
-
-    async def start(module="agents.notetaker", name="notetaker", metadata="", **variables):
-        environment = os.environ | livekit_server.environment | variables
-        environment |= {"WORKER": module, "VIBEASR_URL": server.url, "PYTHONPATH": str(ROOT)}
-        with log.open("w") as out:
-            processes.append(
-                subprocess.Popen(
-                    [sys.executable, "-m", "tests.notes.worker"],
-                    env=environment | {"NOTETAKER_LEAVE_AFTER_S": "0.5"},
-                    cwd=tmp_path,
-                    stdout=out,
-                    stderr=out,
-                    start_new_session=True,
-                )
-            )
-        await logged("registered worker")
-        ana = await stage.join("ana", "Ana")
-        ana.chat, ana.captions = texts_of(ana), texts_of(ana, "lk.transcription")
-        async with livekit_server.api() as client:
-            assert not any(
-                e.agent_name == name for e in await client.agent_dispatch.list_dispatch(stage.name)
-            )
-            await client.agent_dispatch.create_dispatch(
-                api.CreateAgentDispatchRequest(agent_name=name, room=stage.name, metadata=metadata)
-            )
-        await until(lambda: ana.chat and is_heard("ana"), PATIENCE_S)
-        return ana
-
-    async def kill():
-        while processes:
-            os.killpg(processes[-1].pid, signal.SIGKILL)
-            processes.pop().wait()
-        for lock in tmp_path.glob("meetings/*/.lock"):  # The job's process dies a moment later.
-            with FileLock(lock, timeout=30):
-                pass
-
-    def folder():
-        [header] = tmp_path.glob("meetings/*/meeting.json")
-        return header.parent
-
-    def is_heard(identity):
-        return identity in [take.identity for take in journal_of(folder()).takes]
-
-    async def logged(text):
-        await until(lambda: text in log.read_text(), PATIENCE_S)
-
-    async with contextlib.aclosing(stage):
-        yield SimpleNamespace(
-            start=start,
-            kill=kill,
-            folder=folder,
-            is_heard=is_heard,
-            logged=logged,
-            stage=stage,
-            log=log,
-        )
-        await kill()
-    print(log.read_text())
+    worker = Worker(livekit_server, server.url, tmp_path)
+    async with contextlib.aclosing(worker.stage):
+        yield worker
+        await worker.kill()
+    print(worker.log.read_text())
 
 
 async def speak(person, text, captions):
@@ -108,7 +89,10 @@ async def speak(person, text, captions):
 async def test_the_bot_captions_obeys_the_chat_leaves_and_delivers(worker, server, hook):
     request = {"agenda": "The launch", "keyterms": ["Kubernetes"], "ticket": 7}
     ana = await worker.start(metadata=json.dumps(request), VIBEASR_WEBHOOK_URL=hook.url)
+    uninvited = ServerStage(worker.stage.server)
+    await uninvited.join("di", source=None)
     await speak(ana, "good morning", ana.captions)
+    await uninvited.aclose()
     ben = await worker.stage.join("ben", "Ben", source=None)
     ben_chat = texts_of(ben)
     await ben.publish()
@@ -137,6 +121,7 @@ async def test_the_bot_captions_obeys_the_chat_leaves_and_delivers(worker, serve
     assert json.loads(hook.posts[0][1])["metadata"] == request
     assert server.offline.calls[0][1] == "Ana, Ben, Cy, Kubernetes\nThe launch"
     assert "morning" not in worker.log.read_text().lower()
+    assert worker.log.read_text().count("received job request") == 1
     assert "ERROR" not in worker.log.read_text()
 
 

@@ -12,6 +12,7 @@ mock.patch("livekit_vibeasr.stt.plugin.DefaultVAD", LoudnessVAD).start()
 server = importlib.import_module(os.environ["WORKER"]).server
 
 if __name__ == "__main__":
+    os.chdir(os.environ["WORKER_CWD"])
     logging.basicConfig(level=logging.INFO)
     server.update_options(num_idle_processes=0, load_threshold=float("inf"))
     server._port = 0
