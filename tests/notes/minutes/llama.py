@@ -65,6 +65,7 @@ def _add_tokenizer(writer, folder, config):
 async def llama_server(model_path, log_path):
     port = free_port()
     options = f"--host 127.0.0.1 --port {port} --api-key {KEY} -c 8192 -n 4096 -np 1 -t 1 --seed 1"
+    options += " -ctk f32 -ctv f32 -fa off"  # Half floats are slow in builds for any x86 CPU.
     with log_path.open("w") as log:
         process = await asyncio.create_subprocess_exec(
             "llama-server", "-m", model_path, *options.split(), stdout=log, stderr=log

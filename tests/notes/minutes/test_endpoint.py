@@ -5,6 +5,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from livekit.agents.testing import fake_job_context
+from pydantic import Field, create_model
 
 from livekit_vibeasr.notes.minutes import asking, load_minutes, save_minutes, summarize, words
 from livekit_vibeasr.notes.minutes.endpoint import openai_llm
@@ -99,6 +100,10 @@ async def test_a_small_real_models_inventions_are_left_out(tmp_path, monkeypatch
     monkeypatch.setattr(
         asking, "read_reply", lambda t: replies.append(read_reply(t)) or replies[-1]
     )
+    # This model fills each list to its bound, which takes thousands of tokens.
+    lists = {key: asking.Reply.model_fields[key].annotation for key in ("topics", "action_items")}
+    one_each = {key: (kind, Field(min_length=1, max_length=1)) for key, kind in lists.items()}
+    monkeypatch.setattr(asking, "Reply", create_model("Reply", **one_each))
     llama.convert(tmp_path / "model.gguf")
     async with llama.llama_server(tmp_path / "model.gguf", tmp_path / "server.log") as url:
         async with openai_llm(url, llama.MODEL, "wrong") as llm:
@@ -109,7 +114,7 @@ async def test_a_small_real_models_inventions_are_left_out(tmp_path, monkeypatch
     minutes = load_minutes(tmp_path)
     kept = [item for section in SECTIONS for item in getattr(minutes, section)]
     written = sum(len(entries) for reply in replies for entries in reply.values())
-    print(f"{written} written, {len(kept)} kept, left out: {minutes.rejected}", *kept, sep="\n")
+    print(f"{written} written, {len(kept)} kept, left out: {minutes.rejected}", *replies)
     assert "check the key" in refused.failed_parts[0].reason
     assert written >= len(kept) + sum(minutes.rejected.values()) > len(kept)
     for item in kept:
