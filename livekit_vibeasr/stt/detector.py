@@ -18,6 +18,9 @@ MAX_FRAME_SAMPLES = to_samples(0.1)
 QUIET_PEAK = 64
 """-54 dBFS. Most silent tracks in a room stay below it, and then cost no VAD."""
 
+CERTAIN = 0.85
+"""Silero passes this somewhere in an utterance, and seldom in music that it takes for speech."""
+
 
 @dataclass(frozen=True)
 class _Boundary:
@@ -49,8 +52,10 @@ class Detector:
         self._segmenter = segmenter
         self._changed = changed
         self._flushed = flushed
-        self._skips_quiet = isinstance(vad, DefaultVAD)
+        self._is_silero = isinstance(vad, DefaultVAD)
         self._quiet_for = 0
+        self._certain_at = -1
+        self._doubted: range | None = None
         self._input: asyncio.Queue[Pcm | _Boundary] = asyncio.Queue()
 
     def push(self, pcm: Pcm) -> None:
@@ -124,7 +129,7 @@ class Detector:
 
     def _stays_quiet(self, pcm: Pcm) -> bool:
         """Whether the quiet has outlasted any utterance, with a second to spare."""
-        quiet = self._skips_quiet and pcm.min() > -QUIET_PEAK and pcm.max() < QUIET_PEAK
+        quiet = self._is_silero and pcm.min() > -QUIET_PEAK and pcm.max() < QUIET_PEAK
         self._quiet_for = self._quiet_for + len(pcm) if quiet else 0
         return self._quiet_for > self._segmenter.endpoint + SAMPLE_RATE
 
@@ -136,11 +141,24 @@ class Detector:
 
     def _apply(self, event: VADEvent, origin: int) -> None:
         self.judged = position = min(origin + to_samples(event.timestamp), self._segmenter.end)
+        if event.probability >= CERTAIN:
+            self._certain_at = position
         if event.type is VADEventType.START_OF_SPEECH:
-            self._segmenter.speech(position - to_samples(event.speech_duration), position)
+            self._note_speech(position - to_samples(event.speech_duration), position)
         elif event.type is VADEventType.END_OF_SPEECH:
             self._segmenter.silent_since(position - to_samples(event.silence_duration))
         elif event.speaking and not event.raw_accumulated_silence:
             # The raw counts reveal pauses that are shorter than the VAD's own minimum.
-            self._segmenter.speech(position - to_samples(event.raw_accumulated_speech), position)
+            self._note_speech(position - to_samples(event.raw_accumulated_speech), position)
         self._segmenter.advance(position)
+
+    def _note_speech(self, start: int, end: int) -> None:
+        """An utterance opens only once the VAD is certain, but then from its doubtful start."""
+        if self._is_silero and self._segmenter.current is None:
+            if self._doubted and start - self._doubted.stop < self._segmenter.endpoint:
+                start = self._doubted.start
+            if self._certain_at < start:
+                self._doubted = range(start, end)
+                return
+        self._doubted = None
+        self._segmenter.speech(start, end)
