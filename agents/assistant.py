@@ -11,6 +11,7 @@ import sys
 from typing import Any, Literal
 
 from livekit.agents import (
+    NOT_GIVEN,
     Agent,
     AgentServer,
     AgentSession,
@@ -90,8 +91,7 @@ server = AgentServer(
     initialize_process_timeout=60,
     # The minutes are written in on_session_end, for which LiveKit's default is 5 minutes.
     session_end_timeout=4 * 3600,
-    # A model on this machine keeps the CPU busy, which must not turn the next room away.
-    load_fnc=lambda worker: len(worker.active_jobs) / 20,
+    load_fnc=vibeasr.ServerLoad(),
     load_threshold=0.99,
     num_idle_processes=1,
 )
@@ -105,7 +105,11 @@ async def entrypoint(ctx: JobContext) -> None:
     listener = vibeasr.RoomListener(vibeasr.STT())
     conversation = vibeasr.Conversation(listener, floor=vibeasr.Addressed(NAME))
     session = AgentSession[None](
-        stt=conversation.stt, llm=llm, tts=tts, vad=None, turn_handling=vibeasr.turn_handling()
+        stt=conversation.stt,
+        llm=llm,
+        tts=tts or NOT_GIVEN,
+        vad=None,
+        turn_handling=vibeasr.turn_handling(),
     )
     session.output.set_audio_enabled(tts is not None)
     session.on("close", lambda: ctx.shutdown("the session closed"))

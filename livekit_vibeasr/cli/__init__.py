@@ -13,13 +13,15 @@ from collections.abc import Sequence
 
 import typer
 
-from . import decode, demo, download, minutes, serve, terminal, transcribe, voices
+from . import bench, decode, demo, download, evaluate, minutes, serve, terminal, transcribe, voices
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 app.command()(demo.demo)
 app.command()(transcribe.transcribe)
 app.command()(minutes.minutes)
 app.command()(serve.serve)
+app.command("eval")(evaluate.evaluate)
+app.command()(bench.bench)
 app.command()(download.download)
 app.command()(decode.decode)
 app.add_typer(voices.app, name="voices")

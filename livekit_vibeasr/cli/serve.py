@@ -12,7 +12,7 @@ from typer import BadParameter, Context, Option
 
 from ..core.protocol import DEFAULT_PORT
 from ..engines.base import Engine, ModelError, OfflineEngine
-from ..engines.load import choose_offline_model, load_engine, load_offline_engine
+from ..engines.load import choose_offline_model, load_engine, load_offline_engine, require_device
 from ..engines.voices import load_voice_printer
 from ..server import Server
 from ..server.access import check_exposure
@@ -82,6 +82,7 @@ def _load(
 ) -> tuple[Engine | None, OfflineEngine | None]:
     if model == NO_MODEL and offline_model in (None, NO_MODEL):
         raise BadParameter("there is nothing to serve: add --offline-model", param_hint="--model")
+    require_device(runtime["device"])
     offline_model = offline_model or choose_offline_model(model, runtime["device"])
     offline = None
     if offline_model and offline_model != NO_MODEL:

@@ -89,6 +89,19 @@ def load_offline_engine(
         return offline.load(folder, name=model, device=device, vllm=settings)
 
 
+def require_device(device: str | None) -> None:
+    """Report a missing GPU before a model is downloaded for it."""
+    if device and device.startswith("cuda"):
+        with _loading(None, None):
+            import torch
+
+            if not torch.cuda.is_available():
+                raise ModelError(
+                    f"--device is {device}, but torch finds no CUDA GPU: check `nvidia-smi`, "
+                    "and in a container that it was given one (--gpus)"
+                )
+
+
 def is_offline(model: str) -> bool:
     """Whether `load_offline_engine` is the way to load it. This fetches the model."""
     with _loading(model, None):

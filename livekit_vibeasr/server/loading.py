@@ -1,32 +1,30 @@
 """Holds the server's port while its models load, which can take many minutes."""
 
-import asyncio
 import contextlib
 import socket
 import threading
 from collections.abc import Iterator
-
-from aiohttp import web
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
 
 from ..core.protocol import LIVE_PATH, Health
 
 
 @contextlib.contextmanager
 def answering_probes(host: str, port: int) -> Iterator[None]:
-    """Answer 200 for liveness and 503 for all else, on a thread of its own.
+    """Answer 200 for liveness and 503 for all else. What was accepted is answered even afterwards.
 
     Raises:
         OSError: The address cannot be used.
     """
-    with _listen(host, port) as listener, contextlib.closing(asyncio.new_event_loop()) as loop:
-        loaded = asyncio.Event()
-        thread = threading.Thread(target=loop.run_until_complete, args=[_answer(listener, loaded)])
-        thread.start()
+    with ThreadingTCPServer((host, port), _Loading, bind_and_activate=False) as server:
+        server.socket.close()
+        server.socket, server.daemon_threads = _listen(host, port), True
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         try:
             yield
         finally:
-            loop.call_soon_threadsafe(loaded.set)
-            thread.join()
+            server.shutdown()
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -40,15 +38,23 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from error
 
 
-async def _answer(listener: socket.socket, loaded: asyncio.Event) -> None:
-    async def reply(request: web.BaseRequest) -> web.Response:
-        status = 200 if request.path == LIVE_PATH else 503
-        response = web.json_response(text=Health(status="loading").model_dump_json(), status=status)
-        response.force_close()
-        return response
+class _Loading(BaseHTTPRequestHandler):
+    timeout = 5.0
 
-    runner = web.ServerRunner(web.Server(reply, access_log=None), shutdown_timeout=1.0)
-    await runner.setup()
-    await web.SockSite(runner, listener).start()
-    await loaded.wait()
-    await runner.cleanup()
+    def handle(self) -> None:
+        # A load balancer's check may reset the connection as soon as it has the status.
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
+    def do_GET(self) -> None:
+        body = Health(status="loading").model_dump_json().encode()
+        self.send_response(200 if self.path == LIVE_PATH else 503)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_HEAD = do_POST = do_GET
+
+    def log_message(self, format: str, *args: object) -> None:
+        """Probes are not news."""

@@ -142,8 +142,10 @@ class Scheduler:
         lateness = busy_s / max(1, self._num_done) / self._max_delay_s
         self._began = dict.fromkeys(self._began, at)
         self._busy_s, self._num_done = 0.0, 0
+        # Lateness that interims may have caused is theirs to pay for, and turns no stream away.
+        charged = min(lateness, THIN_FROM) if self._spare else lateness
         self._thin(lateness)
-        return max(busy_s / elapsed_s / self._slots / FULL_OCCUPANCY, lateness)
+        return max(busy_s / elapsed_s / self._slots / FULL_OCCUPANCY, charged)
 
     def _thin(self, lateness: float) -> None:
         """In a batch, every request slows the others, even while slots are free."""

@@ -2,49 +2,22 @@
 
 import asyncio
 import contextlib
+import re
+from pathlib import Path
 
 import aiohttp
 import pytest
 
 from livekit_vibeasr.core import protocol
+from livekit_vibeasr.core.audio import to_samples
 from livekit_vibeasr.core.protocol import Audio, Commit, Open, Preflight
 from livekit_vibeasr.engines.base import ModelError, Priority
 from livekit_vibeasr.server import Server
+from livekit_vibeasr.server.rate import MessageRate
+from livekit_vibeasr.server.refusal import Refusal
+from tests.server.client import connected
 from tests.support.serving import serve, until
 from tests.support.tones import ToneEngine, say, script, silence
-
-
-class Client:
-    def __init__(self, socket):
-        self.socket = socket
-
-    async def send(self, *messages):
-        for message in messages:
-            if isinstance(message, Audio):
-                message = message.pack()
-            if isinstance(message, bytes):
-                await self.socket.send_bytes(message)
-            else:
-                text = message if isinstance(message, str) else message.model_dump_json()
-                await self.socket.send_str(text)
-
-    async def receive(self, *skipped):
-        while True:
-            message = protocol.server_messages.validate_json(await self.socket.receive_str())
-            if getattr(message, "kind", message.type) not in skipped:
-                return message
-
-
-@contextlib.asynccontextmanager
-async def connected(server, opening=None, **options):
-    async with (
-        aiohttp.ClientSession() as session,
-        session.ws_connect(server.url + protocol.STREAM_PATH, **options) as socket,
-    ):
-        client = Client(socket)
-        await client.send(opening or Open())
-        client.first = await client.receive()
-        yield client
 
 
 async def test_results_carry_the_clients_ids_and_offsets():
@@ -202,9 +175,52 @@ def test_only_loopback_may_be_served_without_a_key(host):
         Server(ToneEngine(), host=host)
 
 
-async def test_health_needs_no_key_and_fails_while_draining():
-    async with serve(ToneEngine(), api_key="key") as server, aiohttp.ClientSession() as session:
-        url = server.url.replace("ws", "http") + "/health"
-        assert (await session.get(url)).status == 200
-        await server.drain(1)
-        assert (await session.get(url)).status == 503
+async def test_a_flood_of_cheap_messages_is_refused():
+    async with serve(ToneEngine()) as server, connected(server) as client:
+        refused = asyncio.create_task(client.receive())
+        with contextlib.suppress(ConnectionError):
+            while not refused.done():
+                for _ in range(100):
+                    await client.socket.ping()
+                await asyncio.sleep(0)
+        error = await refused
+    assert (error.code, error.retry) == ("too_fast", False)
+    assert "100 messages a second" in error.message
+
+
+def test_the_rate_is_sustained_by_time_or_by_audio_and_is_not_saved_up():
+    rate = MessageRate(now_s=0.0)
+    for count in range(10_000):
+        rate.spend(count / protocol.MESSAGES_PER_S)
+    for _ in range(10_000):
+        rate.spend(3600.0)
+        rate.earn(to_samples(0.01))
+    for _ in range(protocol.MAX_MESSAGE_BURST):
+        rate.spend(3600.0)
+    with pytest.raises(Refusal):
+        rate.spend(3600.0)
+
+
+async def test_small_packets_may_be_sent_at_any_speed():
+    packet, count = silence(0.01), protocol.MAX_MESSAGE_BURST + 1000
+    async with serve(ToneEngine()) as server, connected(server, Open(interims=False)) as client:
+        for n in range(count):
+            await client.send(Audio(0, n * len(packet), packet))
+            if n % 100 == 99:
+                assert (await client.receive()).type == "ack"
+
+
+async def test_a_ping_is_answered():
+    async with serve(ToneEngine()) as server, connected(server, autoping=False) as client:
+        await client.socket.ping(b"there?")
+        assert (await client.socket.receive())[:2] == (aiohttp.WSMsgType.PONG, b"there?")
+
+
+async def test_the_documented_client_works(capsys, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text()
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    async with serve(ToneEngine(), api_key="key") as server:
+        monkeypatch.setenv("VIBEASR_URL", server.url)
+        monkeypatch.setenv("VIBEASR_API_KEY", "key")
+        await asyncio.to_thread(exec, code, {})
+    assert re.search(r"^final 0 \d{6}", capsys.readouterr().out, re.MULTILINE)

@@ -1,0 +1,78 @@
+"""What the server itself adds to a final, and what overload does to the streams that it admits.
+
+    python -m benchmarks.capacity [--seconds 30]
+
+The engine is scripted to take 60 ms a request. The server and the streams are a process each, so
+this needs two idle cores.
+"""
+
+import argparse
+import asyncio
+import math
+import os
+import time
+
+import psutil
+
+from livekit_vibeasr.bench import report
+from livekit_vibeasr.bench.ramp import Bench
+from livekit_vibeasr.bench.speech import find_clips
+from livekit_vibeasr.bench.talker import PAUSE_S
+from livekit_vibeasr.cli.demo import TRACKS
+from livekit_vibeasr.core.audio import to_seconds
+from livekit_vibeasr.core.protocol import Open
+from livekit_vibeasr.media import read_audio
+from livekit_vibeasr.server.scheduler import FULL_OCCUPANCY
+from livekit_vibeasr.stt.options import Endpoint
+from tests.support.replica import CHUNK_SAMPLES, WINDOW_SAMPLES, replica
+from tests.support.serving import free_port
+
+COST_S = 0.06
+FEW_SLOTS = 4
+
+
+def capacity(clips, slots):
+    """The talkers whose finals and committed windows fill the engine as far as is allowed."""
+    windows = sum(max(0, (len(clip) - WINDOW_SAMPLES) // CHUNK_SAMPLES + 1) for clip in clips)
+    talk_s = sum(to_seconds(len(clip)) + PAUSE_S for clip in clips)
+    return math.floor(FULL_OCCUPANCY * slots / COST_S / ((windows + len(clips)) / talk_s))
+
+
+async def measure(label, clips, seconds, *, slots, talking, silent=0, stagger_s=3.0):
+    port = free_port()
+    endpoint = Endpoint.resolve(f"ws://127.0.0.1:{port}")
+    async with replica(f"paced:{slots}", port) as process:
+        server = psutil.Process(process.pid)
+        began, cpu_s = time.monotonic(), sum(server.cpu_times()[:2])
+        step = await Bench(endpoint, Open(), clips, seconds, stagger_s).run(talking, silent)
+        cores = (sum(server.cpu_times()[:2]) - cpu_s) / (time.monotonic() - began)
+        memory = server.memory_info().rss / 2**20
+    print(f"\n{label}\n{report.HEADER}\n{report.row(step)}")
+    print(
+        f"Added to a final at p95: {(step.p95_s - COST_S) * 1000:.0f} ms, with flushes sent up to "
+        f"{step.own_lag_s * 1000:.0f} ms late. Server: {cores:.2f} cores, {memory:.0f} MiB. "
+        f"Load average: {os.getloadavg()[0]:.1f}",
+        flush=True,
+    )
+
+
+async def main(seconds):
+    clips = [
+        c for path in sorted(TRACKS.glob("*.opus")) for c in await find_clips(read_audio(path))
+    ]
+    full = capacity(clips, FEW_SLOTS)
+    await measure("64 slots, 500 streams", clips, seconds, slots=64, talking=100, silent=400)
+    runs = [
+        ("90% of capacity", round(0.9 * full), 3.0),
+        ("twice the capacity, arriving over 20 s", 2 * full, 20.0),
+        ("twice the capacity, all at once", 2 * full, 0.0),
+    ]
+    for label, talking, stagger_s in runs:
+        label = f"{FEW_SLOTS} slots, {label}"
+        await measure(label, clips, seconds, slots=FEW_SLOTS, talking=talking, stagger_s=stagger_s)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=30.0)
+    asyncio.run(main(parser.parse_args().seconds))

@@ -1,0 +1,78 @@
+# LiveKit's server, the model server and the note-taker. docs/deployment.md has the settings.
+name: vibeasr
+
+x-confined: &confined
+  restart: unless-stopped
+  init: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  livekit:
+    <<: *confined
+    image: livekit/livekit-server:v1.13.5
+    user: "10001:10001"
+    environment:
+      LIVEKIT_KEYS: "${LIVEKIT_API_KEY:?set it in docker/.env}: ${LIVEKIT_API_SECRET:?set it in docker/.env}"
+      # Without a STUN server, clients are told to use public ones. With node_ip none is needed.
+      LIVEKIT_CONFIG: |
+        port: 7880
+        rtc:
+          tcp_port: 7881
+          udp_port: 7882
+          node_ip: ${LIVEKIT_NODE_IP:-127.0.0.1}
+          use_external_ip: false
+          enable_loopback_candidate: true
+          stun_servers: ["${LIVEKIT_NODE_IP:-127.0.0.1}:3478"]
+    ports:
+      - "127.0.0.1:7880:7880"
+      - "${LIVEKIT_MEDIA_BIND:-127.0.0.1}:7881:7881"
+      - "${LIVEKIT_MEDIA_BIND:-127.0.0.1}:7882:7882/udp"
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:7880"]
+      interval: 5s
+
+  model:
+    <<: *confined
+    image: vibeasr-cpu
+    pull_policy: build
+    build:
+      context: ..
+      dockerfile: docker/cpu.Dockerfile
+    environment:
+      VIBEASR_API_KEY: ${VIBEASR_API_KEY:?set it in docker/.env}
+    volumes: ["models:/models"]
+    ports: ["127.0.0.1:8765:8765"]
+    stop_grace_period: 30s
+
+  notetaker:
+    <<: *confined
+    image: vibeasr-agent
+    pull_policy: build
+    build:
+      context: ..
+      dockerfile: docker/agent.Dockerfile
+    # LiveKit gives every participant one address for media, which is 127.0.0.1 by default.
+    network_mode: service:livekit
+    environment:
+      LIVEKIT_URL: ws://127.0.0.1:7880
+      LIVEKIT_API_KEY: ${LIVEKIT_API_KEY}
+      LIVEKIT_API_SECRET: ${LIVEKIT_API_SECRET}
+      VIBEASR_URL: ws://model:8765
+      VIBEASR_API_KEY: ${VIBEASR_API_KEY}
+      # Passed on only if they are set.
+      VIBEASR_LLM_URL:
+      VIBEASR_LLM_MODEL:
+      VIBEASR_LLM_API_KEY:
+      VIBEASR_WEBHOOK_URL:
+      VIBEASR_WEBHOOK_SECRET:
+      NOTETAKER_KEEP_DAYS:
+    volumes: ["meetings:/meetings"]
+    depends_on:
+      livekit: {condition: service_healthy, restart: true}
+      model: {condition: service_healthy}
+    stop_grace_period: 10m
+
+volumes:
+  models:
+  meetings:

@@ -1,0 +1,1 @@
+"""Plays real-time streams against a model server, to find its delay and its capacity."""

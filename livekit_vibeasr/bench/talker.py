@@ -1,0 +1,136 @@
+"""One stream: it says a clip in 100 ms packets, flushes, pauses and says another."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from livekit.agents import APIConnectOptions, APIError
+from livekit.agents.utils import aio
+
+from ..core.audio import Pcm, to_samples, to_seconds
+from ..core.protocol import MAX_UNACKED_SAMPLES, Ack, Audio, Commit, Open, Result
+from ..stt.options import Endpoint
+from ..stt.socket import Socket, connect
+
+PACKET = to_samples(0.1)
+PAUSE_S = 0.5
+RETRY_S = 1.0
+PATIENCE_S = 5.0
+"""How long the last finals may take after the end."""
+
+CONNECTING = APIConnectOptions(timeout=10.0, liveness_timeout=30.0)
+
+
+@dataclass
+class Tally:
+    """What one stream saw.
+
+    Attributes:
+        delays_s: From when each flush was due, so a late sender hides nothing.
+        lags_s: How late this process itself sent each flush.
+    """
+
+    delays_s: list[float] = field(default_factory=list)
+    lags_s: list[float] = field(default_factory=list)
+    speech_s: float = 0.0
+    interims: int = 0
+    refused: bool = False
+    failure: str | None = None
+
+
+async def play(
+    endpoint: Endpoint, opening: Open, clips: Sequence[Pcm], seed: int, start: float, end: float
+) -> Tally:
+    """Talk between two times of the monotonic clock, or with no clips only stay connected.
+
+    A stream that is refused tries again, as the plugin does.
+    """
+    tally, rng = Tally(), random.Random(seed)
+    await _sleep_until(start)
+    while True:
+        try:
+            async with connect(endpoint, opening, CONNECTING) as socket:
+                await _Talker(socket, tally, end).run(clips, rng)
+            return tally
+        except APIError as error:
+            if error.body != {"code": "at_capacity"}:
+                tally.failure = error.message
+                return tally
+        tally.refused = True
+        if time.monotonic() + RETRY_S >= end:
+            return tally
+        await asyncio.sleep(RETRY_S)
+
+
+class _Talker:
+    def __init__(self, socket: Socket, tally: Tally, end: float) -> None:
+        self._socket = socket
+        self._tally = tally
+        self._end = end
+        self._flushes: deque[float] = deque()
+        self._answered = asyncio.Event()
+        self._sent = self._acked = 0
+
+    async def run(self, clips: Sequence[Pcm], rng: random.Random) -> None:
+        tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._talk(clips, rng))]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            if tasks[1].done() and isinstance(tasks[1].exception(), ConnectionError):
+                # The server's last message says why it closed.
+                await asyncio.wait(tasks[:1], timeout=1.0)
+            next(task for task in tasks if task.done()).result()
+        finally:
+            await aio.cancel_and_wait(*tasks)
+            await asyncio.gather(*tasks, return_exceptions=True)
+            self._tally.delays_s += [time.monotonic() - due for due in self._flushes]
+
+    async def _talk(self, clips: Sequence[Pcm], rng: random.Random) -> None:
+        due = time.monotonic()
+        for utterance in itertools.count():
+            if not clips or due >= self._end:
+                break
+            due = await self._say(utterance, rng.choice(clips), due) + PAUSE_S
+        await _sleep_until(self._end)
+        while self._flushes:
+            self._answered.clear()
+            try:
+                await asyncio.wait_for(self._answered.wait(), PATIENCE_S)
+            except TimeoutError:
+                raise APIError(f"a final took over {PATIENCE_S:.0f} s") from None
+
+    async def _say(self, utterance: int, clip: Pcm, due: float) -> float:
+        """The end cuts a clip off without a flush, since all streams would flush together."""
+        for start in range(0, len(clip), PACKET):
+            packet = clip[start : start + PACKET]
+            due += to_seconds(len(packet))
+            if due >= self._end and (self._flushes or self._tally.delays_s):
+                return due
+            await _sleep_until(due)
+            if self._sent + len(packet) - self._acked > MAX_UNACKED_SAMPLES:
+                raise APIError(f"the server fell {to_seconds(MAX_UNACKED_SAMPLES):.0f} s behind")
+            await self._socket.send(Audio(utterance, self._sent, packet))
+            self._sent += len(packet)
+            self._tally.speech_s += to_seconds(len(packet))
+        self._flushes.append(due)
+        await self._socket.send(Commit(utterance=utterance))
+        self._tally.lags_s.append(time.monotonic() - due)
+        return due
+
+    async def _listen(self) -> None:
+        while True:
+            match await self._socket.receive():
+                case Ack(samples=samples):
+                    self._acked = samples
+                case Result(kind="interim"):
+                    self._tally.interims += 1
+                case Result(kind="final"):
+                    self._tally.delays_s.append(time.monotonic() - self._flushes.popleft())
+                    self._answered.set()
+
+
+async def _sleep_until(moment: float) -> None:
+    await asyncio.sleep(moment - time.monotonic())
