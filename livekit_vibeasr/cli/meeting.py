@@ -104,7 +104,7 @@ class Meeting:
 
     @property
     def _title(self) -> str | None:
-        return self.title or (self.folder and self.folder.absolute().name)
+        return self.title or (self.folder.absolute().name if self.folder else None)
 
     @property
     def _prints_live(self) -> bool:
