@@ -27,7 +27,7 @@ _LATE_ODDS = -8.0
 _REGULAR_SAMPLES = 8
 """It moves only for voices heard this often. Someone who spoke once must not absorb newcomers."""
 _ANNOUNCED_ODDS = 1.0
-"""The same, when a new label says that there is one."""
+"""The bar when a new label says that there is a newcomer."""
 _MIN_SAMPLES_TO_DIVIDE = 6
 _MIN_SAMPLES_ON_A_SIDE = 2
 _RULED_OUT = -1e6
