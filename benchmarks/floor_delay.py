@@ -1,6 +1,6 @@
 """Measures the time from a listener's final to the LLM's request, in a real `AgentSession`.
 
-    python -m benchmarks.floor_delay [--turns 300] [--people 8]
+    python -m benchmarks.floor_delay [--turns 100] [--people 8]
 
 The history is full, a bystander is in mid-sentence, and no preflight gives a head start. The
 figure includes LiveKit's own share, so it is an upper bound on what the floor adds.
@@ -35,8 +35,8 @@ async def measure(turns: int, people: list[str]) -> list[float]:
         return chat(**options)
 
     call.llm.chat = timed_chat
-    for number in range(600):
-        await call.decide(people[1].lower(), side_talk[number % len(side_talk)])
+    for number in range(500):
+        call.say(people[1].lower(), side_talk[number % len(side_talk)])
     delays_ms = []
     for number in range(turns):
         call.skip(11)
@@ -54,7 +54,7 @@ async def measure(turns: int, people: list[str]) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--turns", type=int, default=300)
+    parser.add_argument("--turns", type=int, default=100)
     parser.add_argument("--people", type=int, default=8, choices=range(2, len(NAMES) + 1))
     arguments = parser.parse_args()
     logging.getLogger("livekit.agents").setLevel(logging.ERROR)

@@ -10,7 +10,8 @@ from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, AgentSession, tts
 
 import livekit_vibeasr as vibeasr
 from agents.assistant import Assistant
-from livekit_vibeasr.core.audio import SAMPLE_RATE, to_pcm, to_samples
+from livekit_vibeasr.core.audio import SAMPLE_RATE, to_pcm, to_samples, to_seconds
+from scripts import make_demo_meeting as piper
 from tests.support.conversations import asker, user_lines
 from tests.support.parakeet import parakeet
 from tests.support.serving import serve, until
@@ -27,21 +28,22 @@ LINES = {
     "second": ("John", "Hey Nova, could you tell me which room we have booked for it?"),
     "story": ("Clara", "Nova, tell us a story."),
     "bystander": ("John", "I think I will get some more coffee."),
-    "backchannel": ("Clara", "Okay."),
+    "backchannel": ("Clara", "Oh, I see."),
     "holder": ("Clara", "Wait, tell me a different story."),
     "by name": ("Maya", "Nova, please stop now."),
 }
 
 
+voice = functools.cache(lambda name: piper.load(piper.VOICES[name]))
+
+
 @functools.cache
 def speak(name, text):
-    from scripts import make_demo_meeting as piper
-
-    return to_pcm(piper.speak(functools.cache(piper.load)(piper.VOICES[name]), text))
+    return to_pcm(piper.speak(voice(name), text))
 
 
 class Storyteller(tts.TTS):
-    """Tells the story for a minute, and says anything else as one second of it."""
+    """Tells the story for two minutes, and says anything else as one second of it."""
 
     def __init__(self):
         capabilities = tts.TTSCapabilities(streaming=False)
@@ -56,7 +58,7 @@ class _Telling(tts.ChunkedStream):
         output.initialize(
             request_id="story", sample_rate=SAMPLE_RATE, num_channels=1, mime_type="audio/pcm"
         )
-        length = to_samples(60 if "boat" in self._input_text else 1)
+        length = to_samples(120 if "boat" in self._input_text else 1)
         output.push(np.resize(speak("John", STORY), length).tobytes())
         output.flush()
 
@@ -92,12 +94,11 @@ async def test_the_assistant_takes_turns_with_three_voices(stage, stage_server):
 
         async def play(name, pcm, after_s=0.0):
             await asyncio.sleep(after_s)
-            began_s = listener.now_s
+            halfway_s = listener.now_s + to_seconds(len(pcm)) / 2
             await people[name].say(np.concatenate([pcm, np.zeros(to_samples(0.8), np.int16)]))
             await until(
                 lambda: any(
-                    r.turn.speaker.name == name and r.turn.end_s > began_s + len(pcm) / 48_000
-                    for r in rulings
+                    r.turn.speaker.name == name and r.turn.end_s > halfway_s for r in rulings
                 ),
                 60,
             )

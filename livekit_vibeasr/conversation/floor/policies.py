@@ -68,15 +68,9 @@ class Addressed(FloorPolicy):
             if _answers_a_who_question(words, turn, scene):
                 return Decision("unsure", "the name may answer someone's question")
             return Decision("interrupt", "called by name")
-        others = uses(words, [*_names_around(turn, scene), *en.GROUPS], self.names)
-        # "Who should do it?" "Ben."
-        if "called" in others and not (len(words) == 1 and _agent_asked(scene)):
-            return Decision("listen", "spoken to someone else")
         if "mentioned" in named:
             return Decision("listen", "spoken about the agent")
         follow_up = self._follow_up(words, turn, scene)
-        if follow_up and "unclear" in others and not sentences.is_request(words):
-            return Decision("unsure", "may be spoken to someone else")
         if named and not (follow_up and follow_up.answers):
             return Decision("unsure", "the name may have been called")
         return follow_up or Decision("listen", "not spoken to the agent")
@@ -85,6 +79,12 @@ class Addressed(FloorPolicy):
         answered_s = scene.answered_s.get(turn.speaker.id)
         if answered_s is None or turn.start_s - answered_s > self.follow_up_s:
             return None
+        others = uses(words, [*_names_around(turn, scene), *en.GROUPS], self.names)
+        # "Who should do it?" "Ben."
+        if "called" in others and not (len(words) == 1 and _agent_asked(scene)):
+            return Decision("listen", "spoken to someone else")
+        if "unclear" in others and not sentences.is_request(words):
+            return Decision("unsure", "may be spoken to someone else")
         since = _since_request(turn.speaker, scene)
         if any(ruling.turn.speaker.id == turn.speaker.id for ruling in since):
             return Decision("unsure", "has turned to someone else since the answer")
@@ -92,7 +92,7 @@ class Addressed(FloorPolicy):
         if sentences.is_backchannel(words) and not asked:
             if since or not sentences.contains(words, en.CONSENT):
                 return Decision("listen", "an acknowledgement")
-        elif _is_for_the_room(words):
+        elif _is_for_the_room(words) or (_draws_a_conclusion(words) and not asked):
             return Decision("unsure", "may be spoken to the room")
         if since and not self._resumes(words, turn, since):
             return Decision("unsure", "may be a reply to someone else")
@@ -148,6 +148,14 @@ def _is_for_the_room(words: Words) -> bool:
     verb = sentences.after(rest[1:], en.ADVERBS)
     reports = bool(verb) and rest[0].text in ("it", "she", "he") and verb[0].text in en.REPORTING
     return reports or sentences.contains(words, en.TO_THE_ROOM)
+
+
+def _draws_a_conclusion(words: Words) -> bool:
+    """As in "okay, I'll call them", but not "I'll take the first"."""
+    rest = sentences.after(words, en.LEAD_INS | en.BACKCHANNELS)
+    size = sentences.starts_with(rest, en.CONCLUSIONS)
+    chooses = sentences.starts_with(rest[size:], en.CHOOSING)
+    return bool(size) and not chooses and not sentences.is_request(words)
 
 
 def _answers_a_who_question(words: Words, turn: Turn, scene: Scene) -> bool:

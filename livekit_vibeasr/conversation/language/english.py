@@ -93,8 +93,13 @@ TO_THE_ROOM = _set("""guys you_two you_all y'all any_of_you either_of_you both_o
     can_anyone has_anyone anyone_else anybody_else anyone_want anyone_have anyone_know does_everyone
     is_everyone can_everyone did_everyone who_wants shall_we told_you let's_move_on let's_get_back
     let's_get_started let's_wrap moving_on as_i_was_saying where_were_we this_thing that_thing
-    the_bot the_assistant the_ai""")
+    i_know_right the_bot the_assistant the_ai""")
 REPORTING = _set("says said thinks thought heard knows understood misheard works worked got keeps")
+CONCLUSIONS = _set("""i'll we'll let's we_should we_can i_guess looks_like sounds_like that_means
+    there_you_go there_we_go we've_got we_have that_gives""")
+"""After an answer, these tell the others what follows from it."""
+
+CHOOSING = _set("take have do make try use need go_with say add")
 CONTINUATIONS = _set("and also what_about how_about then same actually can_you could_you")
 
 DANGLING = (

@@ -27,11 +27,13 @@ class Match:
 
 def uses(words: Words, names: Iterable[str], others: Iterable[str] = ()) -> set[Use]:
     """Return the ways in which one person's `names` occur. `others` are everyone else's."""
+    if not (own := list(matches(words, names))):
+        return set()
     others = list(others)
     rivals = list(matches(words, others))
     people = frozenset(word.text for name in others for word in split(name))
     found: set[Use | None] = set()
-    for match in matches(words, names):
+    for match in own:
         overlapping = (r for r in rivals if r.start < match.end and match.start < r.end)
         rival = min((r.distance for r in overlapping), default=float("inf"))
         if match.distance <= rival:
@@ -142,7 +144,7 @@ class _Mention:
         if runs_on and self.next == "predicate" and not is_request(self.before):
             rest = first_sentence(self.after)
             return "called" if rest[-1].mark == "?" or following == "and" else "mentioned"
-        if runs_on and self._starts_a_list():
+        if runs_on and (self._starts_a_list() or self._is_described()):
             return "mentioned"
         introduced = previous in en.ROLES - {"one", "thing", "same", "best"} | {"called", "named"}
         listed = previous in ("and", "or") and not self.stem[-1].ends_sentence
@@ -169,7 +171,7 @@ class _Mention:
                 return "mentioned"
         takes_object = len(rest) > 1 and rest[1].text in en.OBJECTS | en.PARTICLES
         is_verb = not rest[0].text.endswith("ing") and rest[0].text not in en.PARTICLES
-        return "called" if takes_object and is_verb else "unclear"
+        return "called" if (takes_object and is_verb) or rest[-1].text == "please" else "unclear"
 
     def _closing(self) -> Use | None:
         """With no comma before it: "what time is it nova", or "have you tried nova"."""
@@ -184,12 +186,15 @@ class _Mention:
     def _inside(self) -> Use:
         """With no punctuation at all: "before we go nova can you", or "i think nova can"."""
         previous = self.before[-1].text
-        if self._asks_you() and previous not in en.TAKE_A_PERSON:
+        for_me = self.next == "command" and [word.text for word in self.after[1:2]] == ["me"]
+        completes = previous in en.TAKE_A_PERSON | en.AUXILIARIES
+        if (self._asks_you() or for_me) and not completes:
             return "called"
         if self._is_object() or self.next == "predicate":
             return "mentioned"
-        if self.asks and self.after[0].text not in en.PAST_OR_COMMAND:
-            return "called"
+        if self.asks:
+            may_be_past = self.after[0].text in en.PAST_OR_COMMAND and self.stem == self.before
+            return "unclear" if may_be_past else "called"
         closed = previous in en.CLOSERS - {"think", "that", "this"} or self.stem != self.before
         thanked = self.before[0].text in ("thanks", "thank")
         return "called" if (closed or thanked) and self.next != "unknown" else "unclear"
@@ -201,6 +206,13 @@ class _Mention:
     def _goes_on_asking(self) -> bool:
         asked = first_sentence(self.after)[-1].mark == "?"
         return self.asks and (asked or self.greeted or self.after[0].text == "and")
+
+    def _is_described(self) -> bool:
+        """As in "Nova, our note-taker, will send it"."""
+        comma = next((n for n, word in enumerate(self.after[:5]) if word.mark), None)
+        if comma is None or self.after[comma].ends_sentence:
+            return False
+        return opening(self.after[comma + 1 :], self.people) == "predicate"
 
     def _starts_a_list(self) -> bool:
         """As in "Nova, Siri, Alexa, they are all alike"."""
@@ -236,7 +248,8 @@ class _Mention:
             return True
         if earlier in en.ARTICLES:
             return previous in en.ROLES - {"name", "one", "reason"}
-        is_verb = previous in en.COMMANDS or earlier in _BEFORE_A_VERB
+        after_can_you = earlier == "you" and bool(en.AUXILIARIES.intersection(texts[-3:-2]))
+        is_verb = previous in en.COMMANDS or earlier in _BEFORE_A_VERB or after_can_you
         return previous in en.TAKE_A_PERSON or (is_verb and previous not in _NEEDS_NO_OBJECT)
 
 

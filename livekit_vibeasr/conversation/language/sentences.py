@@ -9,6 +9,7 @@ Opening = Literal["question", "command", "remark", "predicate", "unknown"]
 """A predicate needs a subject before it: the "said so" of "Nova said so"."""
 
 _LONGEST_PHRASE = 4
+_LONGEST_CLAUSE = 40
 
 
 def starts_with(words: Words, phrases: frozenset[str]) -> int:
@@ -76,7 +77,7 @@ def is_unfinished(words: Words) -> bool:
 
 def opening(words: Words, people: frozenset[str] = frozenset()) -> Opening:
     """Say what kind of clause starts here. `people` are words that name someone present."""
-    words = first_sentence(words)
+    words = first_sentence(words[:_LONGEST_CLAUSE])
     if not words:
         return "unknown"
     first = words[0]
@@ -120,6 +121,20 @@ def _is_inverted(words: Words, people: frozenset[str]) -> bool:
     if verb in en.MODALS:
         return True
     if verb in ("is", "was"):
-        return rest[0] not in ("a", "an") and not en.ROLES.intersection(rest[1:3])
+        return rest[0] not in ("a", "an") and not _names_a_role(rest[1:])
     main_verb = rest[1:2] if rest[0] in en.POINTERS else rest[2:3]
     return rest[0] not in ("a", "an") and bool(main_verb) and main_verb[0] not in _NOT_VERBS
+
+
+def _names_a_role(phrase: list[str]) -> bool:
+    """Tell "(is the) new bot we use" from "(is the) new app down"."""
+    if phrase[:1] in (["best"], ["worst"], ["only"], ["reason"], ["name"]):
+        return True
+    for n, word in enumerate(phrase[:2]):
+        follows = phrase[n + 1 : n + 2]
+        if word in en.ROLES and (not follows or follows[0] in _AFTER_A_ROLE):
+            return True
+    return False
+
+
+_AFTER_A_ROLE = _NOT_VERBS | en.SUBJECTS | en.QUESTION_WORDS | {"that", "here"}

@@ -22,8 +22,9 @@ _SPELLINGS = [
         (r"ch|ck|c|q", "k"),
         (r"x", "ks"),
         (r"d?g(?=e)", "j"),
-        (r"eau|ow$|oe$|ow(?![aeiou])", "o"),
+        (r"e?au|aw(?![aeiou])|ow$|oe$|ow(?![aeiou])", "o"),
         (r"(?<=[aeiou])h(?![aeiou])|(?<=[^aeiou])h", ""),
+        (r"a[iy](?=[^aeiou])", "a"),
         (r"ee|ea(?!$)|ie$|ey$|y", "i"),
         (r"oo|ou|ew|ue$", "u"),
         (r"(?<=...)[eaou]r$", "a"),
@@ -46,6 +47,7 @@ def distance(heard: str, name: str) -> float | None:
     return max(cost, SAME) if cost <= limit else None
 
 
+@functools.lru_cache(maxsize=8192)
 def _sounds(spelling: str) -> str:
     for pattern, sound in _SPELLINGS:
         spelling = pattern.sub(sound, spelling)
