@@ -2,9 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from ..core.audio import to_samples
-from ..core.protocol import Ready, Result, Segment, join_text
+from ..core.protocol import Ready, Result, Segment, Word, join_text
 from ..core.utterance import UtteranceKind
 from ..core.voices import Voice, VoiceTracker
 from .events import Event, Flushed, Lost, Phrase, SpeechEnded, SpeechStarted, Transcript, Usage
@@ -15,6 +16,7 @@ SAME_TURN = to_samples(1.5)
 """Speech that resumes within this, before a slow final has arrived, continues the turn."""
 
 _Spoken = tuple[Voice | None, Segment]
+_Timed = TypeVar("_Timed", Segment, Word)
 _connections = itertools.count()
 
 
@@ -50,12 +52,15 @@ class Narrator:
         if not self._pending or result.utterance != self._pending[0].id:
             raise ValueError(f"utterance {result.utterance} was answered out of turn")
         utterance = self._pending[0]
+        if not 0 <= result.start <= result.end <= utterance.tape.end:
+            raise ValueError(f"the answer to utterance {result.utterance} is for other audio")
         spoken = self._attribute(result, utterance)
         if result.kind == "final":
             self._conclude(spoken)
         elif result.kind == "chunk":
             # A commit must follow some audio, also after a reconnect.
             utterance.tape.forget_before(min(result.end, utterance.tape.end - 1))
+            utterance.failures = 0
             self._add_chunk(spoken)
         elif not utterance.closed:
             at_pause = utterance.paused and result.end == utterance.tape.end
@@ -72,8 +77,16 @@ class Narrator:
         )
         self._conclude([])
 
+    def skip(self, num_samples: int, reason: str) -> None:
+        """Let only its start go: without a VAD, one utterance holds the whole backlog."""
+        utterance = self._pending[0]
+        start, utterance.failures = utterance.tape.start, 0
+        self._add_chunk([])
+        utterance.tape.forget_before(start + num_samples)
+        self._emit(Lost(start, utterance.tape.start, reason))
+
     def _attribute(self, result: Result, utterance: Pending) -> list[_Spoken]:
-        segments = [_within(segment, utterance) for segment in result.segments]
+        segments = [_within(segment, result, utterance) for segment in result.segments]
         if self._voices is None:
             return [(None, segment) for segment in segments]
         segments = [
@@ -146,15 +159,17 @@ class Narrator:
             self._emit(SpeechEnded(offset))
 
 
-def _within(segment: Segment, utterance: Pending) -> Segment:
+def _within(segment: Segment, result: Result, utterance: Pending) -> Segment:
     """Estimated times spread over the silence around the speech; the VAD knows better."""
-    if segment.words:
-        return segment
-    start, end = (
-        min(max(offset, utterance.speech_start), utterance.speech_end)
-        for offset in (segment.start, segment.end)
-    )
-    return segment.model_copy(update={"start": start, "end": end})
+    if not segment.words:
+        return _clamp(segment, utterance.speech_start, utterance.speech_end)
+    words = tuple(_clamp(word, result.start, result.end) for word in segment.words)
+    return _clamp(segment, result.start, result.end).model_copy(update={"words": words})
+
+
+def _clamp(timed: _Timed, first: int, last: int) -> _Timed:
+    start = min(max(timed.start, first), last)
+    return timed.model_copy(update={"start": start, "end": min(max(timed.end, start), last)})
 
 
 def _phrases(spoken: Sequence[_Spoken]) -> tuple[Phrase, ...]:

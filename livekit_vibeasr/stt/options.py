@@ -1,6 +1,7 @@
 """The plugin's settings, checked once."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from ..core.protocol import DEFAULT_PORT, MAX_KEYTERM_CHARS, MAX_KEYTERMS, Open
 from .segmenter import PAUSE_S
 
 _SCHEMES = {"ws": "http", "wss": "https", "http": "http", "https": "https"}
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,10 @@ class Options:
             raise ValueError(f"endpoint_s must be between {PAUSE_S} and 10 seconds")
         if len(self.keyterms) > MAX_KEYTERMS or not all(map(_fits, self.keyterms)):
             raise ValueError(
-                f"give at most {MAX_KEYTERMS} keyterms, of {MAX_KEYTERM_CHARS} characters each"
+                f"give at most {MAX_KEYTERMS} keyterms, of {MAX_KEYTERM_CHARS} characters each, "
+                "in valid Unicode"
             )
+        Open(language=self.language)  # Found out only on connecting, it would deafen a session.
 
     @property
     def opening(self) -> Open:
@@ -92,4 +96,4 @@ def tidy(keyterms: Iterable[str]) -> tuple[str, ...]:
 
 
 def _fits(term: str) -> bool:
-    return len(term) <= MAX_KEYTERM_CHARS
+    return len(term) <= MAX_KEYTERM_CHARS and not _SURROGATE.search(term)

@@ -12,7 +12,8 @@ LOOK_BACK = to_samples(3.0)
 """How long a VAD may take to confirm that speech has started."""
 
 CUT_AT_PAUSE = to_samples(20)
-CUT_AT_QUIETEST = (to_samples(28), to_samples(30))
+LONGEST = to_samples(30)
+CUT_AT_QUIETEST = (to_samples(28), LONGEST)
 
 
 class Segmenter:
@@ -45,11 +46,13 @@ class Segmenter:
         current = self.current
         if current and current.paused and len(current.tape) >= CUT_AT_PAUSE:
             self._close(current, ends_turn=False)
-        if self.current is None:
-            self._open(start - PRE_ROLL, start, end)
-        else:
+        elif current and current.lost and not self._outbox.full:
+            self._close(current, ends_turn=False)
+        if self.current:
             self.current.paused = False
             self.current.speech_end = end
+        elif end > self._unsent.start:  # The server refuses an utterance without audio.
+            self._open(start - PRE_ROLL, start, end)
 
     def silent_since(self, offset: int) -> None:
         if self.current:
@@ -73,16 +76,20 @@ class Segmenter:
     def pass_all(self) -> None:
         """Without a VAD, everything is sent. Only a flush or a full outbox cuts it."""
         if self.current and self.current.lost != self._outbox.full:
-            self._close(self.current, ends_turn=True)
+            self.cut()
         current = self.current or self._open(0, 0, self.end)
         current.speech_end = self.end
         self._send(current, self.end)
 
     def flush(self) -> None:
-        if current := self.current:
-            if not current.paused:
-                self._send(current, self.end)
-            self._close(current, ends_turn=True)
+        if self.current and not self.current.paused:
+            self._send(self.current, self.end)
+        self.cut()
+
+    def cut(self) -> None:
+        """End the utterance with the audio that it has. The rest is still to be judged."""
+        if self.current:
+            self._close(self.current, ends_turn=True)
 
     def _follow_speech(self, current: Pending, position: int) -> None:
         """In a monologue without pauses, hold the last seconds back to choose a cut in them."""

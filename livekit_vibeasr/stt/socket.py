@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 import aiohttp
 from livekit.agents import (
@@ -26,7 +26,7 @@ _REMEDIES = {
 
 
 class EngineFailed(APIError):
-    """The model failed on the oldest unanswered audio."""
+    """The model failed on the oldest unanswered audio, or its answer makes no sense."""
 
 
 class Socket:
@@ -45,6 +45,8 @@ class Socket:
     async def receive(self) -> ServerMessage:
         frame = await self._socket.receive()
         if frame.type is not aiohttp.WSMsgType.TEXT:
+            if isinstance(frame.data, aiohttp.WebSocketError):
+                raise ValueError(frame.data)
             raise self._socket.exception() or ConnectionResetError("it closed the connection")
         message = protocol.server_messages.validate_json(frame.data)
         if isinstance(message, Error):
@@ -56,6 +58,9 @@ class Socket:
             )
         return message
 
+    def nonsense(self, error: Exception) -> EngineFailed:
+        return EngineFailed(_misunderstood(error, f"the model server at {self._endpoint}"))
+
 
 @asynccontextmanager
 async def connect(
@@ -63,7 +68,7 @@ async def connect(
 ) -> AsyncIterator[Socket]:
     """Open a stream. Whatever is raised while it is open is translated too."""
     try:
-        async with aiohttp.ClientSession() as session:
+        async with aiohttp.ClientSession() as session, AsyncExitStack() as stack:
             async with asyncio.timeout(options.timeout):
                 # aiohttp waits half as long again for the answer to a ping.
                 raw = await session.ws_connect(
@@ -71,6 +76,9 @@ async def connect(
                     headers=endpoint.headers,
                     heartbeat=options.liveness_timeout * 2 / 3,
                 )
+                # aiohttp's own close waits, with no limit, for the peer to read what is unsent.
+                if (connection := raw._response.connection) and connection.transport:
+                    stack.callback(connection.transport.abort)
                 socket = Socket(raw, endpoint)
                 await socket.send(opening)
                 if not isinstance(ready := await socket.receive(), Ready):
@@ -103,7 +111,9 @@ def _explain(error: Exception, server: str) -> APIError:
         return APIConnectionError(
             f"lost {server} ({type(error).__name__}): check its log and the network"
         )
+    return APIConnectionError(_misunderstood(error, server))
+
+
+def _misunderstood(error: Exception, server: str) -> str:
     cause = str(error).partition("\n")[0]
-    return APIConnectionError(
-        f"cannot understand {server} ({cause}): run the same version on both sides"
-    )
+    return f"cannot understand {server} ({cause}): run the same version on both sides"

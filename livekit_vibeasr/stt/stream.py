@@ -75,6 +75,9 @@ class SpeechStream(stt.RecognizeStream):
     async def _main_task(self) -> None:
         try:
             await super()._main_task()
+        except APIError:
+            await self._transcriber.aclose("the stream failed before the model server answered")
+            raise
         finally:
             self._events.release()
             await self._transcriber.aclose()

@@ -19,7 +19,7 @@ from .events import Connected, Event, Lost
 from .narrator import Narrator
 from .options import Options
 from .outbox import Cursor, Outbox, Pending
-from .segmenter import Segmenter
+from .segmenter import LONGEST, Segmenter
 from .socket import EngineFailed, Socket, connect
 
 logger = logging.getLogger(__name__)
@@ -86,7 +86,8 @@ class Transcriber:
 
     def jump(self, offset: int) -> None:
         """End any utterance, and take the next audio to start at `offset`."""
-        self._detector.jump(offset)
+        if not self._detecting.done():
+            self._detector.jump(offset)
 
     def end_input(self) -> None:
         self._detector.end_input()
@@ -193,13 +194,17 @@ class Transcriber:
 
     async def _receive(self, socket: Socket, cursor: Cursor) -> None:
         while True:
-            match await socket.receive():
-                case Ack(samples=samples):
-                    cursor.acked = samples
-                case Result() as result:
-                    self._narrator.result(result)
-                case Drain():
-                    cursor.leaving = True
+            try:
+                match await socket.receive():
+                    case Ack(samples=samples):
+                        cursor.acked = samples
+                    case Result() as result:
+                        self._narrator.result(result)
+                    case Drain():
+                        cursor.leaving = True
+            except ValueError as error:
+                # The same audio may bring the same answer for ever, and hold up all the rest.
+                raise socket.nonsense(error) from None
             self._answered_at = time.monotonic()
             self._wake()
 
@@ -224,9 +229,13 @@ class Transcriber:
             oldest = self._outbox.pending[0]
             oldest.failures += 1
             if oldest.failures >= MAX_ENGINE_FAILURES:
-                if not oldest.closed:
-                    self._segmenter.flush()
-                self._narrator.give_up("the model failed on it")
+                reason = "the model failed on it"
+                if self._options.vad is None and len(oldest.tape) > LONGEST:
+                    self._narrator.skip(LONGEST, reason)
+                else:
+                    if not oldest.closed:
+                        self._segmenter.cut()
+                    self._narrator.give_up(reason)
                 self._wake()
 
     def _check_vad(self) -> None:

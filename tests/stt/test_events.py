@@ -232,6 +232,8 @@ async def test_the_webrtc_vad_finds_the_same_utterances(url):
         ({"url": "ws://me:secret@gpu"}, "api_key="),
         ({"keyterms": "Kubernetes"}, "a list"),
         ({"keyterms": [str(n) for n in range(101)]}, "at most 100"),
+        ({"keyterms": ["caf\udce9"]}, "valid Unicode"),
+        ({"language": "x" * 40}, "at most 35"),
         ({"endpoint_s": 0}, "between"),
         ({"speaker_format": "{name}: {text}"}, "{speaker}"),
         ({"speaker_format": "{speaker}"}, "{text}"),

@@ -37,7 +37,7 @@ async def test_a_server_that_is_not_there_is_named_after_the_retries():
     message = str(await failure_of(stt))
     assert url in message
     assert "vibeasr serve" in message
-    assert [error.recoverable for error in errors] == [True, True, False]
+    assert [error.recoverable for error in errors if not error.error.body] == [True, True, False]
 
 
 async def test_a_wrong_key_is_not_retried_or_logged(caplog, monkeypatch):
