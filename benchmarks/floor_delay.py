@@ -3,7 +3,8 @@
     python -m benchmarks.floor_delay [--turns 100] [--people 8]
 
 The history is full, a bystander is in mid-sentence, and no preflight gives a head start. The
-figure includes LiveKit's own share, so it is an upper bound on what the floor adds.
+figure includes LiveKit's own share, so it is an upper bound on what the floor adds. Nothing
+on the way waits, so the wall time exceeds the event loop's CPU time only on a busy machine.
 """
 
 import argparse
@@ -22,7 +23,11 @@ NAMES = "Ana Ben Carla Dev Elif Farid Grace Hiro Ines Jamal Kemi Lars Mei Nils O
 SCENARIOS = Path(__file__).parent / "scenarios" / "development.jsonl"
 
 
-async def measure(turns: int, people: list[str]) -> list[float]:
+def clocks() -> np.ndarray:
+    return np.array([time.perf_counter(), time.thread_time()])
+
+
+async def measure(turns: int, people: list[str]) -> list[np.ndarray]:
     scenarios = [scenario for scenario in load(SCENARIOS) if scenario.agent != "Nova"]
     side_talk = [line.text for s in scenarios for line in s.turns if line.expect == "listen"]
     call = await Call().start(people=people)
@@ -30,7 +35,7 @@ async def measure(turns: int, people: list[str]) -> list[float]:
     chat = call.llm.chat
 
     def timed_chat(**options):
-        requested_at.append(time.perf_counter())
+        requested_at.append(clocks())
         call.llm.requests.clear()
         return chat(**options)
 
@@ -44,7 +49,7 @@ async def measure(turns: int, people: list[str]) -> list[float]:
         remark = side_talk[number % len(side_talk)]
         call.begin(bystander, remark)
         await call.settle()
-        began_at = time.perf_counter()
+        began_at = clocks()
         await call.ask(asker, f"Could you tell us what item {number} on the agenda is, Nova?")
         delays_ms.append(1000 * (requested_at[-1] - began_at))
         call.say(bystander, remark)
@@ -59,7 +64,11 @@ def main() -> None:
     arguments = parser.parse_args()
     logging.getLogger("livekit.agents").setLevel(logging.ERROR)
     delays_ms = asyncio.run(measure(arguments.turns, NAMES[: arguments.people]))
-    percentiles = {f"p{p}_ms": round(float(np.percentile(delays_ms, p)), 1) for p in (50, 95, 99)}
+    percentiles = {
+        f"{clock}_p{p}_ms": round(float(value), 1)
+        for p in (50, 95)
+        for clock, value in zip(("wall", "cpu"), np.percentile(delays_ms, p, axis=0), strict=True)
+    }
     print(json.dumps({"turns": len(delays_ms), **percentiles}))
 
 

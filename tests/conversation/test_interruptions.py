@@ -75,6 +75,21 @@ async def test_echo_is_nobodys_words_even_when_its_text_comes_after_the_reply(ne
     assert call.prompt == ['Ana: "What is the forecast?"', 'Ana: "And on Sunday?"']
 
 
+@pytest.mark.parametrize(
+    ("who", "aside", "text", "interrupts"),
+    [
+        ("ben", "Where is my coffee?", "No, I meant Sunday.", True),
+        ("ben", "Ana, is that your town?", "It used to be.", False),
+        ("ana", "Ben, listen to this.", "Okay, stop.", True),
+    ],
+)
+async def test_side_talk_leaves_the_person_answered_able_to_interrupt(
+    speaking, who, aside, text, interrupts
+):
+    await speaking.decide(who, aside)
+    assert (await speaking.decide("ana", text)).answers == interrupts
+
+
 async def test_someone_can_interrupt_through_their_own_echo(speaking):
     text = "tomorrow will be sunny with a light wind from stop"
     assert (await speaking.decide("ana", text)).action == "interrupt"

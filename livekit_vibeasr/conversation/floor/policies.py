@@ -13,6 +13,8 @@ from .policy import Decision, FloorPolicy, Ruling, Scene, Turn
 if TYPE_CHECKING:
     from livekit.agents.llm import LLM
 
+_HALTS = en.STOPS - {"no"}
+
 
 class OpenFloor(FloorPolicy):
     """Answers everyone, in order. Given the agent's names, calling it by one interrupts it."""
@@ -86,6 +88,11 @@ class Addressed(FloorPolicy):
         if "unclear" in others and not sentences.is_request(words):
             return Decision("unsure", "may be spoken to someone else")
         since = _since_request(turn.speaker, scene)
+        if scene.answering and scene.answering.id == turn.speaker.id:
+            if sentences.starts_with(sentences.after(words, en.LEAD_INS - _HALTS), _HALTS):
+                return Decision("answer", "told to stop")
+            # Talk among the others takes nothing from the person being answered.
+            since = [ruling for ruling in since if self._draws_away(turn.speaker, ruling)]
         if any(ruling.turn.speaker.id == turn.speaker.id for ruling in since):
             return Decision("unsure", "has turned to someone else since the answer")
         asked = _agent_asked(scene) and not since
@@ -98,12 +105,17 @@ class Addressed(FloorPolicy):
             return Decision("unsure", "may be a reply to someone else")
         return Decision("answer", "a follow-up")
 
+    def _draws_away(self, speaker: Speaker, ruling: Ruling) -> bool:
+        if ruling.turn.speaker.id == speaker.id:
+            return ruling.decision.action == "listen"
+        return "called" in uses(split(ruling.turn.text), _names_of(speaker), self.names)
+
     def _resumes(self, words: Words, turn: Turn, since: list[Ruling]) -> bool:
         """Whether a turn goes back to the agent, though others have spoken in between."""
-        theirs = [split(ruling.turn.text) for ruling in since]
-        if any("called" in uses(said, _names_of(turn.speaker), self.names) for said in theirs):
+        if any(self._draws_away(turn.speaker, ruling) for ruling in since):
             return False
-        if sentences.is_question(theirs[-1]) or any(ruling.decision.answers for ruling in since):
+        asked = sentences.is_question(split(since[-1].turn.text))
+        if asked or any(ruling.decision.answers for ruling in since):
             rest = sentences.after(words, en.LEAD_INS - en.CONTINUATIONS)
             return sentences.is_request(words) and bool(
                 sentences.starts_with(rest, en.CONTINUATIONS)
@@ -120,7 +132,8 @@ def _checked(names: Iterable[str]) -> tuple[str, ...]:
 
 def _names_of(person: Speaker) -> list[str]:
     """Someone shown as "Dr. Ben Okafor" is called Ben, or Okafor."""
-    return [person.name, *(word.text for word in split(person.name)[:4] if len(word.text) > 2)]
+    parts = [word.text for word in split(person.name[:80])[:4]]
+    return list({" ".join(parts), *(part for part in parts if len(part) > 2)})
 
 
 def _names_around(turn: Turn, scene: Scene) -> list[str]:

@@ -30,12 +30,11 @@ def uses(words: Words, names: Iterable[str], others: Iterable[str] = ()) -> set[
     if not (own := list(matches(words, names))):
         return set()
     others = list(others)
-    rivals = list(matches(words, others))
     people = frozenset(word.text for name in others for word in split(name))
     found: set[Use | None] = set()
     for match in own:
-        overlapping = (r for r in rivals if r.start < match.end and match.start < r.end)
-        rival = min((r.distance for r in overlapping), default=float("inf"))
+        rivals = matches(words[match.start : match.end], others)
+        rival = min((each.distance for each in rivals), default=float("inf"))
         if match.distance <= rival:
             use = _Mention(words, match, people).use()
             found.add("unclear" if use == "called" and match.distance == rival else use)
