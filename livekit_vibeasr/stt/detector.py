@@ -153,11 +153,14 @@ class Detector:
         self._segmenter.advance(position)
 
     def _note_speech(self, start: int, end: int) -> None:
-        """An utterance opens only once the VAD is certain, but then from its doubtful start."""
+        """Over other sound, an utterance opens once the VAD is certain, from its doubtful start.
+
+        A short word can stay doubtful to its end, so one that rises out of quiet opens at once.
+        """
         if self._is_silero and self._segmenter.current is None:
             if self._doubted and start - self._doubted.stop < self._segmenter.endpoint:
                 start = self._doubted.start
-            if self._certain_at < start:
+            if self._certain_at < start and not self._segmenter.stands_out(start, end):
                 self._doubted = range(start, end)
                 return
         self._doubted = None

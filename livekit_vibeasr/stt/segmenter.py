@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from ..core.audio import Pcm, Tape, quietest_point, to_samples
+import numpy as np
+
+from ..core.audio import SAMPLE_RATE, Pcm, Tape, quietest_point, to_samples
 from .outbox import Outbox, Pending
 
 PAUSE_S = 0.2
@@ -10,6 +12,9 @@ PAUSE = to_samples(PAUSE_S)
 PRE_ROLL = to_samples(0.3)
 LOOK_BACK = to_samples(3.0)
 """How long a VAD may take to confirm that speech has started."""
+
+STANDS_OUT = 100
+"""20 dB. What Silero half takes for speech in music is within 10 dB of the music before it."""
 
 CUT_AT_PAUSE = to_samples(20)
 LONGEST = to_samples(30)
@@ -41,12 +46,15 @@ class Segmenter:
         """Go on from a later offset, after a flush."""
         self._unsent = Tape(offset)
 
+    def stands_out(self, start: int, end: int) -> bool:
+        """Whether a sound is far louder than the second before its pre-roll."""
+        before = self._unsent.read(start - PRE_ROLL - SAMPLE_RATE, start - PRE_ROLL)
+        return _power(self._unsent.read(start, end)) > STANDS_OUT * _power(before)
+
     def speech(self, start: int, end: int) -> None:
         """Note that `[start, end)` is speech."""
         current = self.current
-        if current and current.paused and len(current.tape) >= CUT_AT_PAUSE:
-            self._close(current, ends_turn=False)
-        elif current and current.lost and not self._outbox.full:
+        if current and self._is_due(current):
             self._close(current, ends_turn=False)
         if self.current:
             self.current.paused = False
@@ -91,6 +99,12 @@ class Segmenter:
         if self.current:
             self._close(self.current, ends_turn=True)
 
+    def _is_due(self, current: Pending) -> bool:
+        """A monologue is cut at a pause, and a lost one as soon as there is room for the rest."""
+        if current.lost:
+            return not self._outbox.full
+        return current.paused and len(current.tape) >= CUT_AT_PAUSE
+
     def _follow_speech(self, current: Pending, position: int) -> None:
         """In a monologue without pauses, hold the last seconds back to choose a cut in them."""
         earliest, latest = (current.tape.start + length for length in CUT_AT_QUIETEST)
@@ -121,3 +135,7 @@ class Segmenter:
         current.closed, current.ends_turn = True, ends_turn
         self.current = None
         self._closed(current)
+
+
+def _power(pcm: Pcm) -> float:
+    return float(np.square(pcm, dtype=np.float64).sum()) / max(1, len(pcm))

@@ -1,8 +1,11 @@
 """Sound that the default VAD is unsure of."""
 
+import json
+
 import numpy as np
 
 from livekit_vibeasr import STT
+from livekit_vibeasr.core.audio import to_samples
 from livekit_vibeasr.media import read_audio
 from tests.support.serving import serve
 from tests.support.streams import finals_of
@@ -21,3 +24,17 @@ async def test_doubtful_sounds_in_music_do_not_reach_the_model(data, monkeypatch
     with_doubt = await count_utterances()
     monkeypatch.setattr("livekit_vibeasr.stt.detector.CERTAIN", 0.5)
     assert with_doubt < await count_utterances()
+
+
+async def test_short_words_that_the_vad_stays_unsure_of_reach_the_model(data):
+    folder, engine = data / "speech/bank-calls", ToneEngine()
+    rows = json.loads((folder / "reference.json").read_bytes())
+    answers = [row for row in rows if row["words"] in ("yes", "no", "bye")]
+    async with serve(engine) as server:
+        for row in answers:
+            track = np.concatenate(
+                list(read_audio(folder / f"{row['session_id']}.{row['speaker']}.flac"))
+            )
+            word = track[to_samples(row["start_time"] - 0.2) : to_samples(row["end_time"] + 0.2)]
+            await finals_of(STT(url=server.url, interim_results=False), np.pad(word, to_samples(1)))
+    assert [stream.finished for stream in engine.streams] == [1] * len(answers)
