@@ -5,10 +5,11 @@ import asyncio
 import pytest
 from livekit.agents import Agent, AgentTask, RunContext, StopResponse, ToolError, function_tool
 
-from livekit_vibeasr import OpenFloor, Speaker
+from livekit_vibeasr import Conversation, OpenFloor, RoomListener, Speaker
 from tests.support.conversations import call as tool_call
 from tests.support.conversations import calling, user_lines
-from tests.support.serving import until
+from tests.support.rooms import open_stage
+from tests.support.serving import tone_stt, until
 
 
 class Asking(Agent):
@@ -206,6 +207,26 @@ async def test_state_is_kept_for_each_person_through_a_rename(call):
     assert call.conversation.state_of(call.speaker_for("ana")) == {"tea": "green"}
     assert call.conversation.state_of(call.speaker_for("ben")) == {}
     assert call.conversation.state_of(Speaker("ana", "Ana", voice="S1")) == {}
+
+
+async def test_in_a_real_room_a_private_text_reaches_one_person(livekit_server):
+    async with open_stage(livekit_server) as stage:
+        listener, inboxes = RoomListener(tone_stt("ws://127.0.0.1:9")), {"ana": [], "ben": []}
+        for identity, inbox in inboxes.items():
+            person = await stage.join(identity, source=None)
+            person.room.register_text_stream_handler(
+                "lk.chat", lambda reader, _, inbox=inbox: inbox.append(reader)
+            )
+        await listener.start(stage.room)
+        await until(lambda: len(listener.speakers) == 2)
+        conversation = Conversation(listener, floor=OpenFloor())
+        for identity in inboxes:
+            await conversation.send_text(Speaker(identity, "Sam"), f"For {identity}")
+        await until(lambda: all(inboxes.values()))
+
+        for identity, inbox in inboxes.items():
+            assert [await reader.read_all() for reader in inbox] == [f"For {identity}"]
+        await listener.aclose()
 
 
 async def test_a_private_text_is_refused_where_it_would_not_be_private(call):
