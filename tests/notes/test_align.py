@@ -11,6 +11,7 @@ from livekit_vibeasr.notes.minutes import words
 from livekit_vibeasr.notes.offline import plan
 from livekit_vibeasr.notes.offline.align import distribute, with_punctuation
 from livekit_vibeasr.notes.offline.doubles import drop_doubles
+from livekit_vibeasr.notes.offline.survey import Survey
 from livekit_vibeasr.notes.spans import Spans
 
 ANA, BEN = Track("ana", "a"), Track("ben", "b")
@@ -162,11 +163,16 @@ def test_a_shared_microphone_that_is_too_long_is_cut_in_its_longest_pause():
     ]
 
 
+def leaking(*speech):
+    """Ana's track has echo while Ben speaks."""
+    return {ANA: Survey(Spans(speech), echo=Spans([(5, 8.3)]), damaged=Spans())}
+
+
 def test_words_read_from_an_echo_are_dropped():
     source = said(BEN, 5, 8, "We ship on Friday.")
     copy = said(ANA, 2, 8.5, "Any news? We ship on Friday.")
 
-    kept = drop_doubles([copy, source], [], [], {ANA: Spans([(5, 8.3)])})
+    kept = drop_doubles([copy, source], [], [], leaking((2, 4)))
 
     assert [line.text for line in kept] == ["Any news?", "We ship on Friday."]
 
@@ -175,4 +181,24 @@ def test_people_who_really_say_the_same_both_keep_it():
     lines = [said(BEN, 5, 8, "Five five five one."), said(ANA, 7, 10, "Five five five one.")]
 
     assert drop_doubles(lines, [], [], {}) == lines
-    assert drop_doubles(lines, [], lines, {ANA: Spans([(5, 8.3)])}) == lines
+    assert drop_doubles(lines, [], lines, leaking((7, 10))) == lines
+
+
+def test_a_line_inside_anothers_is_echo_even_if_it_was_heard_live():
+    lines = [said(BEN, 5, 8, "We ship on Friday, I hope."), said(ANA, 5.2, 6.5, "We ship on.")]
+
+    assert drop_doubles(lines, [], lines, leaking((5.2, 6.5))) == lines[:1]
+
+
+def test_an_echo_that_spans_two_lines_goes_whole():
+    sources = [said(BEN, 5, 6.5, "We ship on Friday."), said(BEN, 7, 8, "Or on Monday.")]
+    copy = said(ANA, 5.2, 7.6, "We ship on Friday. Or on")
+
+    assert drop_doubles([*sources, copy], [], [], leaking()) == sources
+
+
+def test_a_short_answer_is_echo_only_if_the_track_had_no_speech():
+    lines = [said(BEN, 5, 8, "Is it Friday or Monday?"), said(ANA, 7.5, 8, "Friday.")]
+
+    assert drop_doubles(lines, [], [], leaking()) == lines[:1]
+    assert drop_doubles(lines, [], [], leaking((7.5, 8))) == lines

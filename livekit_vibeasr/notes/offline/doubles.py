@@ -8,8 +8,10 @@ from ..folder.records import Said, Track
 from ..minutes import words
 from ..spans import Spans
 from .align import with_punctuation
+from .survey import Survey
 
 _JITTER_S = 1.0
+_LAG_S = 0.5
 _MIN_RUN = 3
 _MIN_ECHO_SHARE = 0.25
 
@@ -28,42 +30,68 @@ class _ByTime:
 
 
 def drop_doubles(
-    lines: Sequence[Said], others: Sequence[Said], live: Sequence[Said], echo: Mapping[Track, Spans]
+    lines: Sequence[Said],
+    others: Sequence[Said],
+    live: Sequence[Said],
+    surveys: Mapping[Track, Survey],
 ) -> list[Said]:
     """Return `lines` without the words that they copy from each other or from `others`.
 
     People do repeat each other. So words go only from a track that had echo while the other
-    said them, more so than the other had, and whose live text lacks them.
+    said them, more so than the other had. Even then they stay if they were heard live too,
+    unless they are a whole line said at the very same time.
     """
 
     def echo_share(track: Track, during: Said) -> float:
-        covered_s = echo.get(track, Spans()).covered_s(*during.span)
-        return covered_s / max(during.end_s - during.start_s, 0.1)
+        return _share(surveys[track].echo, during) if track in surveys else 0.0
 
     everything = [*lines, *others]
     around, live_around = _ByTime(everything), _ByTime(live)
     kept = []
     for line in lines:
-        found = with_punctuation(line.text)
-        keys = [key for key, _ in found]
-        copied: set[int] = set()
-        for source in (everything[index] for index in around.near(line)):
-            least = max(_MIN_ECHO_SHARE, echo_share(source.track, source))
-            if source.track != line.track and echo_share(line.track, source) > least:
-                copied |= _runs(keys, words.keys(source.text))
-        for own in (live[index] for index in live_around.near(line) if copied):
-            if own.track == line.track:
-                copied -= _runs(keys, words.keys(own.text))
-        text = "".join(text for index, (_, text) in enumerate(found) if index not in copied).strip()
-        if not copied:
+        sources = [
+            source
+            for source in (everything[index] for index in around.near(line))
+            if source.track != line.track
+            and echo_share(line.track, source)
+            > max(_MIN_ECHO_SHARE, echo_share(source.track, source))
+        ]
+        if not sources:
             kept.append(line)
-        elif text:
-            kept.append(line.model_copy(update={"text": text}))
+            continue
+        own = [live[index] for index in live_around.near(line) if live[index].track == line.track]
+        rest = line.model_copy(update={"text": _without_copies(line.text, sources, own)})
+        speech = surveys[line.track].speech
+        if rest.text and not any(_is_piece_of(rest, each, speech) for each in sources):
+            kept.append(rest)
     return kept
 
 
-def _runs(keys: list[str], other: list[str]) -> set[int]:
-    """Return which words are in a run that `other` has too: a few words, or all of both."""
-    shortest = min(_MIN_RUN, max(1, len(keys), len(other)))
-    blocks = SequenceMatcher(None, keys, other, autojunk=False).get_matching_blocks()
-    return {at + step for at, _, size in blocks if size >= shortest for step in range(size)}
+def _share(spans: Spans, line: Said) -> float:
+    return spans.covered_s(*line.span) / max(line.end_s - line.start_s, 0.1)
+
+
+def _is_piece_of(line: Said, source: Said, speech: Spans) -> bool:
+    """A word or two match by chance, so they count only where the VAD found no speech."""
+    keys = words.keys(line.text)
+    if words.find(keys, words.keys(source.text)) is None:
+        return False
+    is_inside = source.start_s - _LAG_S <= line.start_s and line.end_s <= source.end_s + _LAG_S
+    return (is_inside and len(keys) >= _MIN_RUN) or not speech.within(*line.span)
+
+
+def _without_copies(text: str, sources: list[Said], own: list[Said]) -> str:
+    found = with_punctuation(text)
+    keys = [key for key, _ in found]
+    copied = _runs(keys, sources) - _runs(keys, own)
+    return "".join(each for index, (_, each) in enumerate(found) if index not in copied).strip()
+
+
+def _runs(keys: list[str], lines: list[Said]) -> set[int]:
+    """Return which words are in a run that one of `lines` has too: a few words, or all of both."""
+    indices: set[int] = set()
+    for other in (words.keys(line.text) for line in lines):
+        shortest = min(_MIN_RUN, max(1, len(keys), len(other)))
+        for at, _, size in SequenceMatcher(None, keys, other, False).get_matching_blocks():
+            indices.update(range(at, at + size) if size >= shortest else ())
+    return indices

@@ -107,11 +107,10 @@ class Draft:
     def transcript(self, reason: str) -> Transcript:
         """`reason` says why speech that still has no text has none."""
         kept = [line for line in self._journal.said if id(line) not in self._replaced]
-        echo = {track: survey.echo for track, survey in self.surveys.items()}
         tracks = dict.fromkeys([*self.surveys, *(each.track for each in self._journal.missed)])
         return Transcript(
             model=" and ".join(self._models) or self._journal.model,
-            redone=tuple(drop_doubles(self._redone, kept, self._journal.said, echo)),
+            redone=tuple(drop_doubles(self._redone, kept, self._journal.said, self.surveys)),
             kept=tuple(kept),
             missed=tuple(
                 Missed(identity=t.identity, track_id=t.id, start_s=low, end_s=high, reason=reason)
