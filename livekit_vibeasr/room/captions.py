@@ -46,8 +46,10 @@ async def _publish(sender: rtc.LocalParticipant, utterance: Utterance) -> None:
     )
     await writer.write(text)
     await writer.aclose()
-    # Clients from before text streams read this packet, and newer ones ignore it.
-    segment = rtc.TranscriptionSegment(utterance.id, text, 0, 0, "", final)
-    await sender.publish_transcription(
-        rtc.Transcription(speaker.identity, utterance.track_id, [segment])
-    )
+    # Clients from before text streams read this packet, and newer ones ignore it. LiveKit's
+    # native SDK aborts its process on one whose track id is not a server's.
+    if utterance.track_id.startswith("TR_"):
+        segment = rtc.TranscriptionSegment(utterance.id, text, 0, 0, "", final)
+        await sender.publish_transcription(
+            rtc.Transcription(speaker.identity, utterance.track_id, [segment])
+        )

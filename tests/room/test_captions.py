@@ -4,6 +4,7 @@ import asyncio
 
 from livekit import rtc
 
+from livekit_vibeasr import Speaker
 from tests.support.listening import listening
 from tests.support.rooms import LocalStage, ServerStage
 from tests.support.serving import until
@@ -71,3 +72,11 @@ async def test_captions_can_be_turned_off():
         await (await stage.join("ana", "Ana")).say(say("hello"))
         await heard.wait_for("Ana", "hello")
     assert stage.room.local_participant.texts == []
+
+
+async def test_audio_from_outside_the_room_gets_no_packet_that_names_a_track():
+    stage = LocalStage()
+    agent = stage.room.local_participant
+    async with listening(stage.room) as heard:
+        await heard.listener.play({Speaker("ana", "Ana"): say("hello")})
+    assert (final_captions(agent), agent.transcriptions) == ({"ana": "hello"}, [])
