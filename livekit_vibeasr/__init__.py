@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .core.utterance import TimedWord as TimedWord
     from .core.utterance import Utterance as Utterance
     from .notes.hook import write_minutes as write_minutes
+    from .notes.minutes import Minutes as Minutes
     from .notes.taker import NoteTaker as NoteTaker
     from .private import private_server as private_server
     from .room.events import Gap as Gap
@@ -42,6 +43,7 @@ _HOMES = {
     "core.utterance": ["Speaker", "TimedWord", "Utterance"],
     "private": ["private_server"],
     "notes.hook": ["write_minutes"],
+    "notes.minutes": ["Minutes"],
     "notes.taker": ["NoteTaker"],
     "room.events": ["Gap", "Presence", "SpeechEdge", "TrackAudio", "TrackError"],
     "room.listener": ["RoomListener"],
