@@ -141,7 +141,7 @@ def _session(segments: Sequence[Segment], files: dict[str, Path], language: str 
 
 
 def _key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _some(names: Sequence[str]) -> str:
