@@ -23,11 +23,7 @@ from livekit_vibeasr.engines.vibevoice.engine import VibeVoiceEngine
 
 from .random_model import DECODER_7B, ENCODER_7B, on_vllm, random_checkpoint
 
-SHAPES = {
-    "7b": (DECODER_7B, ENCODER_7B),
-    "one-layer": (DECODER_7B | {"num_hidden_layers": 1, "vocab_size": 1024}, ENCODER_7B),
-    "miniature": ({}, {}),
-}
+SHAPES = {"7b": (DECODER_7B, ENCODER_7B), "miniature": ({}, {})}
 
 
 class Scripted:
@@ -104,7 +100,7 @@ def report(checkpoint, name, count, times, elapsed_s):
 def main(
     engine: Literal["transformers", "vllm"] = "transformers",
     device: str = "cuda",
-    shapes: Literal["7b", "one-layer", "miniature"] = "7b",
+    shapes: Literal["7b", "miniature"] = "7b",
     streams: Annotated[str, typer.Option(help="The numbers of streams to try.")] = "1,8,32,64",
     windows: int = 20,
     tokens: Annotated[int, typer.Option(help="For each window. Lively talk has 18.")] = 18,

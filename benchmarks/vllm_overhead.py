@@ -25,7 +25,7 @@ SLIVER = {
     "head_dim": 32,
 }
 TOKENS = 18
-REQUESTS = 32
+REQUESTS = 16
 CASES = [(1, 1), (1, 8), (10, 8), (163, 1), (163, 8)]
 """Windows in the history, and streams at once."""
 
@@ -51,7 +51,8 @@ async def measure(engine):
             *(guess_often(engine, history, REQUESTS // streams) for _ in range(streams))
         )
         cpu_ms = 1000 * (time.process_time() - started) / REQUESTS
-        print(f"| {windows} | {streams} | {cpu_ms:.1f} | {sum(sent) / REQUESTS / 1e6:.2f} |")
+        sent_mb = sum(sent) / REQUESTS / 1e6
+        print(f"| {windows} | {streams} | {cpu_ms:.1f} | {sent_mb:.2f} |", flush=True)
     await engine.aclose()
 
 
