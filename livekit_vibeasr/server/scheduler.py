@@ -42,13 +42,19 @@ class Seat:
 
 
 class _Lane:
-    """Lets `width` requests through at once. Nobody waits while there is room."""
+    """Lets `width` requests through at once. Nobody waits while there is room.
+
+    A place is busy from when it is given, so a slow event loop counts as load too.
+    """
 
     def __init__(self, width: int) -> None:
         self.width = width
         self.by_rank = False
         self.running = 0
         self.waiting: dict[asyncio.Future[None], int] = {}
+        self.num_done = 0
+        self._busy_s = 0.0
+        self._counted_at = 0.0
 
     async def enter(self, rank: int) -> None:
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -64,7 +70,8 @@ class _Lane:
             raise
 
     def leave(self) -> None:
-        self.running -= 1
+        self._count(-1)
+        self.num_done += 1
         self.fill()
 
     def fill(self) -> None:
@@ -73,8 +80,20 @@ class _Lane:
             turn = min(waiting, key=waiting.__getitem__) if self.by_rank else next(iter(waiting))
             del waiting[turn]
             if not turn.cancelled():
-                self.running += 1
+                self._count(+1)
                 turn.set_result(None)
+
+    def take_totals(self) -> tuple[float, int]:
+        """Return the places' busy seconds and the requests done, and start both again."""
+        self._count(0)
+        totals, self._busy_s, self.num_done = (self._busy_s, self.num_done), 0.0, 0
+        return totals
+
+    def _count(self, change: int) -> None:
+        at = now()
+        self._busy_s += self.running * (at - self._counted_at)
+        self._counted_at = at
+        self.running += change
 
 
 class Scheduler:
@@ -96,9 +115,6 @@ class Scheduler:
         self._recorded = _Lane(self._width(RECORDED_SHARE))
         self._num_running = 0
         self._spare = 1.0
-        self._busy_s = 0.0
-        self._num_done = 0
-        self._began: dict[Seat, float] = {}
         metrics.gauge("requests_running", "Requests in the engine", lambda: self._num_running)
         metrics.gauge("requests_waiting", "Requests queued for the engine", self._count_waiting)
 
@@ -122,26 +138,20 @@ class Scheduler:
             await lane.enter(seat.rank)
             try:
                 if lane is self._finals:
-                    self._began[seat] = now()
                     self._metrics.queue_wait.observe(now() - queued_at)
                 return await self._call(work)
             finally:
-                if seat in self._began:
-                    self._busy_s += now() - self._began.pop(seat)
-                    self._num_done += 1
                 lane.leave()
         finally:
             seat.active_at = now()
 
     def measure(self, elapsed_s: float) -> float | None:
         """Return the load since the last measurement, where 1 is full, unless it is too soon."""
-        at = now()
-        if elapsed_s < WINDOW_S[self._num_done < WINDOW_REQUESTS]:
+        shortest_s, longest_s = WINDOW_S
+        if elapsed_s < (longest_s if self._finals.num_done < WINDOW_REQUESTS else shortest_s):
             return None
-        busy_s = self._busy_s + sum(at - began for began in self._began.values())
-        lateness = busy_s / max(1, self._num_done) / self._max_delay_s
-        self._began = dict.fromkeys(self._began, at)
-        self._busy_s, self._num_done = 0.0, 0
+        busy_s, num_done = self._finals.take_totals()
+        lateness = busy_s / max(1, num_done) / self._max_delay_s
         # Lateness that interims may have caused is theirs to pay for, and turns no stream away.
         charged = min(lateness, THIN_FROM) if self._spare else lateness
         self._thin(lateness)

@@ -20,21 +20,23 @@ REQUESTS_PER_S = 0.4
 
 
 class _Clock(selectors.SelectSelector):
-    time = 0.0
+    def __init__(self, turn_s):
+        super().__init__()
+        self.time, self._turn_s = 0.0, turn_s
 
     def select(self, timeout=None):
-        self.time += timeout
+        self.time += max(timeout, self._turn_s)
         return []
 
 
-def _virtual_loop():
-    loop = asyncio.SelectorEventLoop(clock := _Clock())
+def _virtual_loop(turn_s):
+    loop = asyncio.SelectorEventLoop(clock := _Clock(turn_s))
     loop.time = lambda: clock.time
     return loop
 
 
-def simulate(engine, seconds, *people, max_streams=500, max_delay_s=1.0):
-    """Run everyone for a while, and return the metrics' registry."""
+def simulate(engine, seconds, *people, max_streams=500, max_delay_s=1.0, turn_s=0.0):
+    """Run everyone for a while, and return the metrics. A turn of the loop takes `turn_s`."""
 
     async def main():
         service = LiveService(engine, metrics, max_streams, max_delay_s)
@@ -45,7 +47,7 @@ def simulate(engine, seconds, *people, max_streams=500, max_delay_s=1.0):
             task.result()
 
     metrics = Metrics(engine.counters)
-    with asyncio.Runner(loop_factory=_virtual_loop) as runner:
+    with asyncio.Runner(loop_factory=lambda: _virtual_loop(turn_s)) as runner:
         runner.run(main())
     return metrics.registry
 

@@ -81,6 +81,13 @@ def test_an_engine_that_slows_with_its_batch_loses_interims_and_then_streams():
     assert p95(admitted(beyond)) < 0.8
 
 
+def test_a_server_that_is_short_of_cpu_sheds_talkers_too():
+    people = crowd(80)
+    metrics = simulate(PacedEngine(4, 0.01), 40, people, turn_s=0.1)
+    assert metrics.get_sample_value("vibeasr_streams_shed_total") > 30
+    assert p95(admitted(people)) < 1
+
+
 def test_a_laptop_never_refuses_a_meeting_even_when_it_cannot_keep_up():
     talkers, listeners = crowd(MIN_TALKERS - 1), crowd(30, over_s=50, talks=(0, 0))
     simulate(laptop(), 60, talkers, listeners)

@@ -1,6 +1,7 @@
 """Readiness, liveness, and what becomes of the streams of an engine that is at fault."""
 
 import asyncio
+import gc
 import json
 import socket
 import threading
@@ -221,6 +222,20 @@ def test_serve_answers_while_it_loads_and_exits_once_its_engine_is_lost(monkeypa
     assert main(["serve", f"--port={port}", "--offline-model=none"]) == 1
     assert seen == [503, 200]
     assert "vibeasr: the engine is dead" in capfd.readouterr().err
+
+
+def test_serve_spares_its_streams_the_collection_of_what_was_loaded(monkeypatch):
+    frozen = []
+
+    class Dead(ToneEngine):
+        @property
+        def vitals(self):
+            frozen.append(gc.get_freeze_count())
+            return Vitals(failure="its process has ended")
+
+    monkeypatch.setattr("livekit_vibeasr.cli.serve.load_engine", lambda *_, **__: Dead())
+    main(["serve", "--port=0", "--offline-model=none"])
+    assert min(frozen) > 10_000
 
 
 def test_a_missing_gpu_is_an_error_before_any_download(monkeypatch, capfd):
