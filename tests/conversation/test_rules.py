@@ -44,6 +44,12 @@ def test_a_look_alike_is_the_agent_unless_someone_present_has_that_name():
     assert not decide("Nora, can you check?", other="Nora Diaz").answers
 
 
+def test_an_everyday_word_is_the_name_only_before_a_comma_and_a_request():
+    assert decide("Never, tell us a story.").answers
+    assert not decide("Never tell him that.").answers
+    assert not decide("Never, I hate it.").answers
+
+
 def test_a_person_with_the_agents_own_name_makes_it_unsure():
     assert decide("Nova, can you check?", other="Nova").action == "unsure"
 

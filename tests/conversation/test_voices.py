@@ -1,4 +1,7 @@
-"""Three synthesised people and the assistant, through the real CPU engine, in real time."""
+"""Three synthesised people and the assistant, through the real CPU engine, in real time.
+
+It needs a machine that is otherwise idle: starved of CPU, WebRTC drops and repeats audio.
+"""
 
 import asyncio
 import contextlib

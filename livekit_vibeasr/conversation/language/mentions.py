@@ -12,6 +12,7 @@ from .words import Words, first_sentence, last_sentence, split
 
 Use = Literal["called", "mentioned", "unclear"]
 
+_TAKE_A_COMMA = en.LEAD_INS | en.BACKCHANNELS
 _REACH = 40
 """Words either side of a name that are read, which keeps a monologue's cost linear."""
 
@@ -61,9 +62,13 @@ def _distance(span: Words, name: str) -> float | None:
     heard = "".join(word.text for word in span[:-1]) + span[-1].head
     if name in (heard, heard.removesuffix("s")) and heard not in en.EVERYDAY - {name}:
         return 0.0
-    if all(word.head in en.EVERYDAY for word in span):
+    everyday = all(word.head in en.EVERYDAY for word in span)
+    # Parakeet writes a British "Nova," as "Never,". Lead-ins take a comma anyway.
+    if everyday and (len(span) > 1 or span[0].mark != "," or heard in _TAKE_A_COMMA):
         return None
     distance = sounds.distance(heard, name)
+    if everyday and distance and distance > sounds.CLOSE:
+        return None
     if len(span) > 1 and distance and distance > sounds.SAME and any(w.mark for w in span[:-1]):
         return None
     return distance
@@ -97,6 +102,8 @@ class _Mention:
     def use(self) -> Use | None:
         """A word that only resembles the name counts if it is plainly called, or not at all."""
         use = self._by_position()
+        if self.distance and self.name.text in en.EVERYDAY:
+            return use if use == "called" and self.set_off_before and self.asks else None
         if self.distance <= sounds.SAME:
             return use
         if use != "called":
