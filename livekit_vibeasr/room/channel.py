@@ -16,6 +16,7 @@ from ..core.utterance import Speaker, TimedWord, Utterance
 from ..core.voices import Voice, VoiceTracker
 from ..stt import events
 from ..stt.options import Options
+from ..stt.socket import ConnectionLost
 from ..stt.transcriber import Transcriber, VADFailed
 from .events import EventName, Gap, SpeechEdge, TrackAudio, TrackError
 
@@ -94,8 +95,10 @@ class Channel:
             await self.transcriber.aclose("the track was closed before the model server answered")
 
     def _worth_waiting(self, error: APIError) -> bool:
+        if self.model is None:
+            return isinstance(error, ConnectionLost) and self._failures < len(RETRY_S)
         away_s = time.monotonic() - self._failing_since if self._failures else 0.0
-        return error.retryable and self.model is not None and away_s < RECORDING_OUTAGE_S
+        return error.retryable and away_s < RECORDING_OUTAGE_S
 
     def _report(self, error: APIError) -> None:
         if not self._failures:

@@ -4,6 +4,7 @@ Frames carry no capture time. A track is anchored by arrival and then advances b
 Times and offsets are both in samples, and the time is always an argument.
 """
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,7 +15,9 @@ from ..core.echo import BLOCK_SAMPLES
 TOLERANCE = to_samples(0.1)
 """How far a track may stray from the clock, and how long others wait for it."""
 
-_QUIET = 32
+_QUIET = (32, 328)
+"""Peaks below -60 dBFS are silence. Up to -40 dBFS, so are those near the track's noise floor."""
+_FLOOR_RISE = 1.001
 
 
 @dataclass(frozen=True)
@@ -32,16 +35,17 @@ class TrackClock:
         self._audio: Pcm = np.zeros(0, np.int16)
         self._late: list[Pcm] = []
         self._late_since = 0
+        self._floor = math.inf
 
     def push(self, pcm: Pcm, now: int) -> list[Block]:
         if not self._late:
             self._late_since = now
         self._late.append(pcm)
-        lag = self._lag(now)
+        lag, is_silence = self._lag(now), self._is_silence(pcm)
         if lag is None or lag > TOLERANCE:
             # A delayed burst catches up at once. Audio that stays late follows a real gap.
             return self._anchor(now) if now - self._late_since >= TOLERANCE else []
-        if lag < -TOLERANCE and len(self._late) == 1 and np.abs(pcm, dtype=np.int32).max() < _QUIET:
+        if lag < -TOLERANCE and len(self._late) == 1 and is_silence:
             self._late.clear()  # A track that runs ahead gives up silence.
         return self._cut(now)
 
@@ -49,6 +53,11 @@ class TrackClock:
         """Return all that is held, filled up to a whole block."""
         blocks = self._anchor(self._late_since) if self._late else []
         return blocks + self._fill(now)
+
+    def _is_silence(self, pcm: Pcm) -> bool:
+        peak = int(np.abs(pcm, dtype=np.int32).max())
+        self._floor = min(self._floor * _FLOOR_RISE + 0.01, peak)
+        return peak < min(max(2 * self._floor, _QUIET[0]), _QUIET[1])
 
     def _lag(self, now: int) -> int | None:
         if self._offset is None:

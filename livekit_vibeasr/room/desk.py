@@ -1,6 +1,7 @@
 """Where the tracks meet: one clock, echo removal, then each track's own channel."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Mapping
 
@@ -18,6 +19,7 @@ _TICK_S = 0.05
 class Desk:
     def __init__(self) -> None:
         self.channels: dict[str, Channel] = {}
+        self._keys = itertools.count()
         self._origin = time.monotonic()
         self._echo = EchoRemover()
         self._aligner = Aligner()
@@ -29,9 +31,16 @@ class Desk:
     def now(self) -> int:
         return to_samples(time.monotonic() - self._origin)
 
-    def add(self, key: str, channel: Channel) -> None:
-        self.channels[key] = channel
+    def __contains__(self, key: str) -> bool:
+        return key in self._clocks
+
+    def add(self, channel: Channel | None) -> str:
+        """Return a new track's key. Without a channel, it only reveals its echo in the others."""
+        key = str(next(self._keys))
         self._clocks[key] = TrackClock()
+        if channel:
+            self.channels[key] = channel
+        return key
 
     def push(self, key: str, pcm: Pcm) -> None:
         """Take live audio, which has just arrived."""
@@ -42,18 +51,21 @@ class Desk:
     def hear(self, offset: int, blocks: Mapping[str, Pcm]) -> None:
         """Take one block of each track, already lined up."""
         for key, cleaned in self._echo.process(blocks).items():
-            self.channels[key].hear(offset, blocks[key], cleaned)
+            if channel := self.channels.get(key):
+                channel.hear(offset, blocks[key], cleaned)
 
     def flush(self, key: str) -> None:
         self._heard_at.pop(key, None)
         self._align(key, self._clocks[key].flush(self.now))
         self._deliver(self._aligner.withdraw(key))
-        self.channels[key].transcriber.flush()
+        if channel := self.channels.get(key):
+            channel.transcriber.flush()
 
     def remove(self, key: str) -> None:
         """End a track. Its channel goes on until its last words are final."""
         self.flush(key)
-        self.channels.pop(key).transcriber.end_input()
+        if channel := self.channels.pop(key, None):
+            channel.transcriber.end_input()
         del self._clocks[key]
         self._echo.forget(key)
 
@@ -65,7 +77,8 @@ class Desk:
         for instant in instants:
             if instant.late:
                 for key, pcm in instant.blocks.items():
-                    self.channels[key].hear(instant.offset, pcm, pcm)
+                    if channel := self.channels.get(key):
+                        channel.hear(instant.offset, pcm, pcm)
             else:
                 self.hear(instant.offset, instant.blocks)
 

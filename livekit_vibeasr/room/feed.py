@@ -19,16 +19,16 @@ class Feed:
         self.push(self._converter.convert(frame))
 
     def push(self, pcm: Pcm) -> None:
-        if len(pcm) and self._key in self._desk.channels:
+        if len(pcm) and self._key in self._desk:
             self._desk.push(self._key, pcm)
 
     def flush(self) -> None:
         """End the utterance now."""
         self.push(self._converter.flush())
-        if self._key in self._desk.channels:
+        if self._key in self._desk:
             self._desk.flush(self._key)
 
     def close(self) -> None:
         self.push(self._converter.flush())
-        if self._key in self._desk.channels:
+        if self._key in self._desk:
             self._desk.remove(self._key)

@@ -1,7 +1,6 @@
 """`RoomListener`: who says what, for everyone in a room."""
 
 import asyncio
-import itertools
 import logging
 import time
 import weakref
@@ -75,7 +74,6 @@ class RoomListener(rtc.EventEmitter[EventName]):
         )
         self._captions = captions
         self._desk = Desk()
-        self._keys = itertools.count()
         self._speakers: dict[str, Speaker] = {}
         self._keyterms: tuple[str, ...] = ()
         self._voices: dict[str, VoiceTracker] = defaultdict(self.stt.new_voice_tracker)
@@ -107,6 +105,7 @@ class RoomListener(rtc.EventEmitter[EventName]):
         room = source.room if isinstance(source, JobContext) else source
         if isinstance(source, JobContext) and not room.isconnected():
             await source.connect()
+            self._check_open()
         if self.room is room:
             return
         if isinstance(source, JobContext) and source.is_fake_job() and room.name == "console":
@@ -149,6 +148,11 @@ class RoomListener(rtc.EventEmitter[EventName]):
     def add_track(self, speaker: Speaker, track_id: str) -> Feed:
         """Hear live audio that comes from somewhere other than the room."""
         return Feed(self._desk, self._open_channel(speaker, track_id, live=True))
+
+    def add_reference(self) -> Feed:
+        """Take live audio that is never recognised, only so as to remove its echo."""
+        self._check_open()
+        return Feed(self._desk, self._desk.add(None))
 
     async def play(
         self, recordings: Mapping[Speaker, Pcm | Iterable[Pcm]], *, realtime: bool = False
@@ -194,9 +198,7 @@ class RoomListener(rtc.EventEmitter[EventName]):
         channel = Channel(track_id, speaker, options, voices, self._announce, live=live)
         self._channels.add(channel)
         channel.task.add_done_callback(lambda _: self._forget(channel))
-        key = str(next(self._keys))
-        self._desk.add(key, channel)
-        return key
+        return self._desk.add(channel)
 
     def _forget(self, channel: Channel) -> None:
         self._model = channel.model or self._model

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -15,6 +16,7 @@ from ..core.echo import BLOCK_SAMPLES
 FRAME_MS = 1000 * BLOCK_SAMPLES // SAMPLE_RATE
 GRACE_S = 0.3
 """Signalling and audio travel apart, so words can be this far on the wrong side of an event."""
+_GRACE_FRAMES = round(GRACE_S * 1000 / FRAME_MS)
 
 
 class _AudioStream(rtc.AudioStream):
@@ -47,7 +49,7 @@ class TrackReader:
         self._flush = flush
         self._muted = muted
         self._muting: asyncio.TimerHandle | None = None
-        self._while_muted: deque[Pcm] = deque(maxlen=round(GRACE_S * 1000 / FRAME_MS))
+        self._while_muted: deque[tuple[float, Pcm]] = deque(maxlen=_GRACE_FRAMES)
         self._stream = _AudioStream(track)
         self._task = asyncio.create_task(self._read())
 
@@ -59,7 +61,9 @@ class TrackReader:
         self._cancel_muting()
         self._muted = False
         while self._while_muted:
-            self._push(self._while_muted.popleft())
+            arrived, pcm = self._while_muted.popleft()
+            if time.monotonic() - arrived <= GRACE_S:
+                self._push(pcm)
 
     async def aclose(self, grace_s: float) -> None:
         """Read on for up to `grace_s`, for the words that are still on their way."""
@@ -74,7 +78,7 @@ class TrackReader:
         async for event in self._stream:
             pcm = np.frombuffer(event.frame.data, np.int16)
             if self._muted:
-                self._while_muted.append(pcm)
+                self._while_muted.append((time.monotonic(), pcm))
             else:
                 self._push(pcm)
 

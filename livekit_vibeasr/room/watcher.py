@@ -7,6 +7,7 @@ order of events nor a missed one matters.
 import asyncio
 import logging
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from livekit import rtc
@@ -39,6 +40,16 @@ class Meeting(Protocol):
     def note_present(self, speaker: Speaker) -> None: ...
     def note_absent(self, identity: str) -> None: ...
     def add_track(self, speaker: Speaker, track_id: str) -> Feed: ...
+    def add_reference(self) -> Feed: ...
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """A track that is not `heard` is read only for its echo in those that are."""
+
+    reader: TrackReader
+    feed: Feed
+    heard: bool
 
 
 class RoomWatcher:
@@ -48,7 +59,7 @@ class RoomWatcher:
         self._meeting = meeting
         self._present: set[str] = set()
         self._leaving: dict[str, asyncio.TimerHandle] = {}
-        self._readers: dict[rtc.Track, tuple[TrackReader, Feed]] = {}
+        self._readers: dict[rtc.Track, _Reading] = {}
         self._unreadable: set[rtc.Track] = set()
         self._closing: set[asyncio.Task[None]] = set()
         self._reconnecting = False
@@ -67,19 +78,21 @@ class RoomWatcher:
         admitted = list(filter(self._roster.admits, self._room.remote_participants.values()))
         self._update_presence(admitted)
         wanted = set()
-        for participant in admitted:
+        for participant in list(self._room.remote_participants.values()):
+            heard = self._roster.admits(participant)
             for publication in filter(self._roster.wants, participant.track_publications.values()):
-                if publication.track is None:
-                    publication.set_subscribed(True)
+                if (track := publication.track) is None:
+                    if heard:
+                        publication.set_subscribed(True)
                     continue
-                wanted.add(publication.track)
-                if not (
-                    publication.track in self._readers or publication.track in self._unreadable
-                ):
-                    self._read(publication.track, publication, participant)
+                wanted.add(track)
+                if track in self._readers and self._readers[track].heard != heard:
+                    self._stop(track, 0.0)
+                if not (track in self._readers or track in self._unreadable):
+                    self._read(track, publication, participant if heard else None)
         self._unreadable &= wanted
-        for track in self._readers.keys() - wanted:
-            self._stop(track, 0.0 if self._is_published(track) else GRACE_S)
+        for gone in self._readers.keys() - wanted:
+            self._stop(gone, 0.0 if self._is_published(gone) else GRACE_S)
 
     async def aclose(self) -> None:
         for event, handler in self._handlers.items():
@@ -121,9 +134,12 @@ class RoomWatcher:
         self,
         track: rtc.Track,
         publication: rtc.RemoteTrackPublication,
-        participant: rtc.RemoteParticipant,
+        heard_as: rtc.RemoteParticipant | None,
     ) -> None:
-        feed = self._meeting.add_track(self._roster.speaker(participant), publication.sid)
+        if heard_as:
+            feed = self._meeting.add_track(self._roster.speaker(heard_as), publication.sid)
+        else:
+            feed = self._meeting.add_reference()
         try:
             reader = TrackReader(track, muted=publication.muted, push=feed.push, flush=feed.flush)
         except Exception:
@@ -131,28 +147,28 @@ class RoomWatcher:
             self._unreadable.add(track)
             feed.close()
         else:
-            self._readers[track] = reader, feed
+            self._readers[track] = _Reading(reader, feed, heard_as is not None)
 
     def _stop(self, track: rtc.Track, grace_s: float) -> None:
-        async def stop(reader: TrackReader, feed: Feed) -> None:
+        async def stop(reading: _Reading) -> None:
             try:
-                await reader.aclose(grace_s)
+                await reading.reader.aclose(grace_s)
             except Exception:
                 logger.exception("Reading a track failed")
             finally:
-                feed.close()
+                reading.feed.close()
 
-        task = asyncio.create_task(stop(*self._readers.pop(track)))
+        task = asyncio.create_task(stop(self._readers.pop(track)))
         self._closing.add(task)
         task.add_done_callback(self._closing.discard)
 
     def _on_muted(self, _: rtc.Participant, publication: rtc.TrackPublication) -> None:
         if publication.track in self._readers:
-            self._readers[publication.track][0].mute()
+            self._readers[publication.track].reader.mute()
 
     def _on_unmuted(self, _: rtc.Participant, publication: rtc.TrackPublication) -> None:
         if publication.track in self._readers:
-            self._readers[publication.track][0].unmute()
+            self._readers[publication.track].reader.unmute()
 
     def _on_subscription_failed(self, _: Any, track_id: str, error: str) -> None:
         logger.error("Track %s cannot be heard, because subscribing failed: %s", track_id, error)

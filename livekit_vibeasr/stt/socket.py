@@ -29,6 +29,10 @@ class EngineFailed(APIError):
     """The model failed on the oldest unanswered audio, or its answer makes no sense."""
 
 
+class ConnectionLost(APIConnectionError):
+    """Something was listening, and the connection then broke."""
+
+
 class Socket:
     ready: Ready
 
@@ -108,7 +112,7 @@ def _explain(error: Exception, server: str) -> APIError:
             "start it with `vibeasr serve`, or correct url= or VIBEASR_URL"
         )
     if isinstance(error, aiohttp.ClientError | OSError):
-        return APIConnectionError(
+        return ConnectionLost(
             f"lost {server} ({type(error).__name__}): check its log and the network"
         )
     return APIConnectionError(_misunderstood(error, server))

@@ -58,6 +58,18 @@ def test_a_sender_with_a_wrong_clock_does_not_drift(frame_s):
     assert length == pytest.approx(to_samples(arrivals_s[-1]), abs=TOLERANCE + 2 * BLOCK_SAMPLES)
 
 
+def test_a_noisy_track_that_got_ahead_gives_up_noise_and_no_words():
+    rng, clock, blocks = np.random.default_rng(0), TrackClock(), []
+    # A starved process reads the first frames a second late, and then catches up.
+    arrivals_s = steady(1, 0.2) + [1.2] * 100 + steady(1.2, 5)
+    for number, at_s in enumerate(arrivals_s):
+        frame = np.full(FRAME, 400) if number % 50 >= 25 else rng.normal(0, 30, FRAME)
+        blocks += clock.push(frame.astype(np.int16), to_samples(at_s))
+    blocks += clock.flush(to_samples(at_s))
+    assert blocks[-1].offset <= to_samples(at_s) + TOLERANCE + FRAME
+    assert sum(np.sum(block.pcm == 400) for block in blocks) == 300 * FRAME
+
+
 @given(st.lists(st.sampled_from([0, 0.01, 0.01, 0.01, 0.05, 0.15, 2]), min_size=1, max_size=200))
 def test_no_timing_loses_repeats_or_reorders_sound(waits_s):
     track = place(np.cumsum(waits_s).tolist())

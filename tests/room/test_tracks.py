@@ -2,11 +2,16 @@
 
 import asyncio
 
+import numpy as np
 import pytest
 from livekit import rtc
 from livekit.agents.testing import fake_job_context
 
+from benchmarks.compose import Echo, leak, read_audio
 from livekit_vibeasr import RoomListener
+from livekit_vibeasr.core.audio import to_pcm, to_samples
+from livekit_vibeasr.room.reader import GRACE_S, TrackReader
+from livekit_vibeasr.stt.frames import to_frame
 from tests.support.listening import Heard, listening
 from tests.support.rooms import LocalStage, ServerStage
 from tests.support.serving import serve, tone_stt, until
@@ -44,6 +49,51 @@ async def test_muting_ends_the_sentence_and_nothing_is_heard_until_unmuting(stag
         await ana.say(script(0.1, "three four"))
         await heard.wait_for("Ana", "one two three four")
         assert heard.finals[1].start_s - heard.finals[0].end_s > 1.0
+
+
+async def test_what_was_said_while_muted_stays_unheard_when_frames_had_stopped():
+    stage, pushed = LocalStage(), []
+    ana = await stage.join("ana")
+    reader = TrackReader(ana.track, muted=True, push=pushed.append, flush=lambda: None)
+    await ana.say(say("no no"))
+    await reader.aclose(0)  # No more frames come.
+    await asyncio.sleep(GRACE_S)
+    reader.unmute()
+    await stage.aclose()
+    assert pushed == []
+
+
+@pytest.mark.parametrize("unheard", [{"kind": "agent"}, {"identity": "ignored"}], ids=str)
+async def test_the_echo_of_someone_who_is_not_listened_to_is_not_taken_for_speech(unheard, golden):
+    stage = LocalStage(queue_s=6)
+    voice = read_audio(golden / "clips/meeting.wav")[: to_samples(2.0)]
+    echo = leak(voice, Echo(lag_s=(0.22, 0.22)), np.random.default_rng(0))
+    async with listening(stage.room, ignore=["ignored"]) as heard:
+        ana, other = (
+            await stage.join("ana", "Ana"),
+            await stage.join(**{"identity": "bot"} | unheard),
+        )
+        for person, audio in ((other, voice), (ana, echo)):
+            await person.source.capture_frame(to_frame(to_pcm(audio)))
+        await ana.source.wait_for_playout()
+    await stage.aclose()
+    arrived, kept = (
+        sum(np.square(getattr(block, name), dtype=float).sum() for block in heard.events["audio"])
+        for name in ("pcm", "without_echo")
+    )
+    assert kept < 0.95 * arrived  # How much goes is for the tests of echo removal.
+    assert set(heard.names("audio") + heard.names("joined")) == {"Ana"}
+    assert len(heard.engine.streams) == 1
+
+
+async def test_a_listener_that_closes_while_its_job_connects_reads_no_track(monkeypatch):
+    stage, listener = LocalStage(), RoomListener()
+    await stage.room.disconnect()
+    with fake_job_context(room=stage.room) as ctx:
+        monkeypatch.setattr(ctx, "connect", listener.aclose)
+        with pytest.raises(RuntimeError, match="closed"):
+            await listener.start(ctx)
+    assert listener.room is None
 
 
 async def test_a_republished_microphone_is_the_same_person(stage):
@@ -94,7 +144,8 @@ async def test_callers_are_heard_without_their_number_and_agents_and_screens_are
             stage.join("stream", kind="ingress"),
             stage.join("ana", "Ana", source=SCREEN),
         )
-        await asyncio.gather(*(person.say(say("hello")) for person in people))
+        words = ["hello", "one", "four", "seven", "bye"]
+        await asyncio.gather(*(one.say(say(word)) for one, word in zip(people, words, strict=True)))
         await heard.wait_for("Caller 1", "hello")
         assert set(heard.names("audio")) == {"Caller 1"}
         assert sorted(heard.names("joined")) == ["Ana", "Caller 1"]

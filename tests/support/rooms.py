@@ -31,7 +31,7 @@ class Person:
 
     async def say(self, pcm):
         """Return when it has all been played."""
-        for frame in frames(pcm, 0.01):
+        for frame in frames(pcm, 0.5):  # A loaded machine would leave holes between short ones.
             await self.source.capture_frame(frame)
         await self.source.wait_for_playout()
 
