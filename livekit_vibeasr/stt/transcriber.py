@@ -154,7 +154,8 @@ class Transcriber:
             if sender.done() and isinstance(sender.exception(), ConnectionError):
                 # The server's last message says why it closed.
                 await asyncio.wait([receiver], timeout=1.0)
-            (receiver if receiver.done() else sender).result()
+            if not self.finished:
+                (receiver if receiver.done() else sender).result()
         finally:
             await aio.cancel_and_wait(receiver, sender)
             await asyncio.gather(receiver, sender, return_exceptions=True)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import gc
-import signal
 
 import psutil
 import pytest
@@ -11,11 +10,11 @@ from livekit.agents import APIConnectOptions
 
 from livekit_vibeasr import RoomListener, Speaker
 from tests.support.listening import Heard
-from tests.support.replica import replica
 from tests.support.serving import free_port, serve, tone_stt, until
 from tests.support.streams import Recorded
 from tests.support.tones import ToneEngine, script
 
+from .process import server_process
 from .proxy import Proxy
 
 ANA = Speaker("ana", "Ana")
@@ -68,17 +67,17 @@ async def test_closing_does_not_wait_for_a_silent_server():
 async def test_a_stopped_process_is_noticed_and_another_takes_over(connected):
     port = free_port()
     async with (
-        replica("tones", port) as stopped,
+        server_process("tones", port) as stopped,
         serve(ToneEngine()) as spare,
         Proxy(f"ws://127.0.0.1:{port}") as balancer,
         contextlib.aclosing(RoomListener(tone_stt(balancer.url))) as listener,
     ):
         if not connected:
-            stopped.send_signal(signal.SIGSTOP)
+            stopped.suspend()
         heard, feed = Heard(listener), listener.add_track(ANA, "track")
         feed.push(script("one two", 0.04))
         await until(lambda: heard.events["utterance" if connected else "speech_started"])
-        stopped.send_signal(signal.SIGSTOP)
+        stopped.suspend()
         stopped_s = listener.now_s
         feed.push(script("three", 1, "four", 1))
         await until(lambda: heard.events["error"], 60)

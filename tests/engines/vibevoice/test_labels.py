@@ -85,6 +85,15 @@ def test_where_chunks_are_cut_changes_nothing(pieces, cuts):
         assert all(a.start <= a.end <= b.start for a, b in itertools.pairwise(segments))
 
 
+@given(st.lists(st.lists(st.binary(max_size=8) | st.sampled_from(PIECES).map(str.encode))))
+def test_any_bytes_give_whole_characters_at_times_within_their_chunk(chunks):
+    parser = Parser()
+    for pieces in chunks:
+        parser, segments = parser.feed(b"".join(pieces), range(100, 200))
+        assert len(parser.held) < 50
+        assert all(100 <= s.start <= s.end <= 200 and s.text.strip().encode() for s in segments)
+
+
 def test_every_recording_parses_to_the_labels_and_words_written(data):
     paths = sorted((data / "reference" / "model-outputs").glob("stream-*.json"))
     assert paths
