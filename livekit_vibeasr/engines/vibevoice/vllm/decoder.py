@@ -62,6 +62,8 @@ class VllmDecoder:
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self._cleanup.close)
+        # Its destructor would call this again as Python exits, and print a traceback.
+        self.llm.shutdown = lambda: None
 
     async def _attempt(self, request: Request) -> tuple[int, ...] | None:
         (prompt,) = await self.llm.renderer.render_cmpl_async([to_prompt(request)])
