@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-vllm lint bench-setup
+.PHONY: demo test test-long test-vllm lint scorers
 
 demo: .venv/.server
 	$(BIN)/vibeasr demo
 
-test: .venv/.dev
-	$(BIN)/pytest
+# Many tests wait on audio in real time, so three run at once even on two cores.
+test: .venv/.models
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadgroup
+
+test-long: .venv/.models
+	$(BIN)/pytest -m slow --timeout 1800
 
 test-vllm: .venv-vllm/.installed
 	.venv-vllm/bin/python -m pytest tests/vllm --timeout 600
@@ -18,14 +22,18 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench-setup: .venv/.bench
+scorers: .venv/.eval
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # One stamp file for each extra in pyproject.toml.
-.venv/.server .venv/.dev .venv/.bench: .venv/.%: pyproject.toml | $(BIN)/python
+.venv/.server .venv/.dev .venv/.eval: .venv/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable ".[server,$*]"
+	@touch $@
+
+.venv/.models: .venv/.dev
+	$(BIN)/vibeasr download --model nvidia/parakeet-tdt-0.6b-v3
 	@touch $@
 
 # vLLM pins its own torch, so it gets an environment of its own. uv can leave out the GPU kernels.

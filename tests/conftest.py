@@ -12,6 +12,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Parakeet takes 4 GB and half a minute to load, so its tests share one worker."""
+    for item in items:
+        if hasattr(item.module, "parakeet"):
+            item.add_marker(pytest.mark.xdist_group("parakeet"))
+
+
 @pytest.fixture(autouse=True)
 def self_hosted(monkeypatch):
     """Keep the developer's own servers and keys out of every test."""
