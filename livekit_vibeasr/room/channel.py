@@ -27,6 +27,7 @@ RETRY_S = (0.1, 0.5, 1.0, 2.0)
 RETRY_AFTER_REFUSAL_S = 10.0
 MAX_PADDED_GAP = to_samples(0.3)
 RECORDING_OUTAGE_S = 60.0
+FIRST_CONTACT_RETRIES = 5
 
 _LIVE = APIConnectOptions(timeout=30.0)
 _RECORDED = APIConnectOptions(timeout=300.0, liveness_timeout=30.0)
@@ -96,7 +97,7 @@ class Channel:
 
     def _worth_waiting(self, error: APIError) -> bool:
         if self.model is None:
-            return isinstance(error, ConnectionLost) and self._failures < len(RETRY_S)
+            return isinstance(error, ConnectionLost) and self._failures < FIRST_CONTACT_RETRIES
         away_s = time.monotonic() - self._failing_since if self._failures else 0.0
         return error.retryable and away_s < RECORDING_OUTAGE_S
 

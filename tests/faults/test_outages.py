@@ -83,10 +83,10 @@ async def test_cuts_change_no_final_of_a_listener(count, no_rest):
 async def test_a_recording_survives_a_cut_in_its_first_handshake(no_rest):
     async with (
         serve(ToneEngine()) as server,
-        Proxy(server.url, [(10, 10**6), (10**6, 10)]) as proxy,
+        Proxy(server.url, [(10, 10**6), (10**6, 10)] * 2) as proxy,
     ):
         (final,) = await transcribe(tone_stt(proxy.url), {"ana": script("hello")})
-    assert (final.text, proxy.cuts) == ("hello", 2)
+    assert (final.text, proxy.cuts) == ("hello", 4)
 
 
 @pytest.mark.parametrize("options", [{}, {"vad": None}], ids=["vad", "no vad"])
