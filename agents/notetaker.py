@@ -15,13 +15,14 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import AgentServer, AutoSubscribe, JobContext, cli
 from livekit.agents.llm import LLM
+from pydantic import BaseModel
 
 import livekit_vibeasr as vibeasr
 from livekit_vibeasr.notes.minutes.endpoint import openai_llm
 
 logger = logging.getLogger("notetaker")
 
-KEEP_DAYS = os.environ.get("NOTETAKER_KEEP_DAYS")
+KEEP_DAYS = float(days) if (days := os.environ.get("NOTETAKER_KEEP_DAYS")) else None
 WAIT_FOR_FIRST_S = 600.0
 WAIT_WHEN_EMPTY_S = float(os.environ.get("NOTETAKER_LEAVE_AFTER_S", 15))
 """Long enough for someone to reload their page, or for the bot to reconnect."""
@@ -30,6 +31,18 @@ NOTICE = (
     "This meeting is being recorded and transcribed, to write its minutes. "
     "Send /pause or /resume in the chat."
 )
+
+
+class Settings(BaseModel, hide_input_in_errors=True):
+    """What the bot reads from a dispatch's metadata."""
+
+    title: str | None = None
+    agenda: str | None = None
+    keyterms: list[str] | None = None
+    language: str | None = None
+    minutes_language: str | None = None
+    minutes_style: str | None = None
+
 
 server = AgentServer(
     host=os.environ.get("NOTETAKER_HEALTH_HOST", "127.0.0.1"),
@@ -47,27 +60,41 @@ server = AgentServer(
 
 @server.rtc_session(agent_name="notetaker", on_session_end=vibeasr.write_minutes)
 async def entrypoint(ctx: JobContext) -> None:
-    request = read_request(ctx.job.metadata)
-    stt = vibeasr.STT(language=request.get("language"), keyterms=request.get("keyterms") or ())
-    listener = vibeasr.RoomListener(stt)
-    taker = vibeasr.NoteTaker(
-        listener,
-        directory=os.environ.get("NOTETAKER_DIRECTORY", "meetings"),
-        llm=summarizer(),
-        title=request.get("title"),
-        agenda=request.get("agenda") or "",
-        language=request.get("minutes_language"),
-        style=request.get("minutes_style"),
-        metadata=request,
-        notice=NOTICE,
-        webhook=os.environ.get("VIBEASR_WEBHOOK_URL"),
-        keep_audio_days=float(KEEP_DAYS) if KEEP_DAYS else None,
-    )
+    listener, taker = prepare(read_request(ctx.job.metadata))
     obey_chat(ctx.room, taker)
     await ctx.connect(auto_subscribe=AutoSubscribe.AUDIO_ONLY)
     await taker.start(ctx)
     logger.info("Recording in %s", taker.folder)
     leave_when_empty(ctx, listener)
+
+
+def prepare(request: dict[str, Any]) -> tuple[vibeasr.RoomListener, vibeasr.NoteTaker]:
+    """A meeting cannot be held again, so a mistake in its dispatch does not stop the recording."""
+    try:
+        return build(Settings.model_validate(request), request)
+    except ValueError as error:
+        logger.error("The dispatch's settings are ignored: %s", error)
+        return build(Settings(), request)
+
+
+def build(
+    settings: Settings, metadata: dict[str, Any]
+) -> tuple[vibeasr.RoomListener, vibeasr.NoteTaker]:
+    stt = vibeasr.STT(language=settings.language, keyterms=settings.keyterms or ())
+    listener = vibeasr.RoomListener(stt)
+    return listener, vibeasr.NoteTaker(
+        listener,
+        directory=os.environ.get("NOTETAKER_DIRECTORY", "meetings"),
+        llm=summarizer(),
+        title=settings.title,
+        agenda=settings.agenda or "",
+        language=settings.minutes_language,
+        style=settings.minutes_style,
+        metadata=metadata,
+        notice=NOTICE,
+        webhook=os.environ.get("VIBEASR_WEBHOOK_URL"),
+        keep_audio_days=KEEP_DAYS,
+    )
 
 
 def summarizer() -> LLM[Any] | None:
@@ -81,7 +108,7 @@ def summarizer() -> LLM[Any] | None:
 def read_request(metadata: str) -> dict[str, Any]:
     """A dispatch's metadata is a JSON object of settings, and of anything else that is yours."""
     try:
-        request = json.loads(metadata or "{}")
+        request = json.loads(metadata or "{}", parse_constant=str)
     except ValueError:
         request = None
     return request if isinstance(request, dict) else {"dispatch": metadata}
@@ -123,6 +150,6 @@ def leave_when_empty(ctx: JobContext, listener: vibeasr.RoomListener) -> None:
 
 
 if __name__ == "__main__":
-    summarizer()  # A wrong setting stops the worker now, and not each meeting later.
+    build(Settings(), {})  # A wrong setting stops the worker now, and not each meeting later.
     with vibeasr.private_server():
         cli.run_app(server)

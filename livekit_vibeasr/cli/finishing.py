@@ -15,9 +15,9 @@ from ..notes.finisher import Finisher, deliver, offline_endpoint, rename
 from ..notes.folder.meeting import Meeting, MeetingBusy, MeetingError, find_meetings
 from ..notes.minutes import Minutes
 from ..notes.retention import expire_all
-from ..private import private_server
 from ..stt import STT
 from . import terminal
+from .servers import server_for
 
 
 class Unfinished(ValueError):
@@ -43,6 +43,7 @@ class Finishing:
         self._offline = offline_endpoint(self.offline_url, None)
         if not (self.url or self.model or os.environ.get("VIBEASR_URL")):
             self.url = self.offline_url
+        self._server = server_for(self.url, self.model, offline=not self._offline)
         STT(url=self.url)
 
     def one(self, folder: Path, names: Mapping[str, str]) -> None:
@@ -76,8 +77,8 @@ class Finishing:
         changes = {"minutes_language": self.language, "minutes_style": self.style}
         meeting.header = meeting.header.model_copy(update={k: v for k, v in changes.items() if v})
         llm = self._llm() if summarize else None
-        if not (self.url or self._serving or meeting.final_path.exists()):
-            self._servers.enter_context(private_server(self.model))
+        if not (self._serving or meeting.final_path.exists()):
+            self._servers.enter_context(self._server)
             self._serving = True
         minutes = asyncio.run(self._write(meeting, llm))
         print(meeting.path / "minutes.md", flush=True)

@@ -14,7 +14,6 @@ from ..core.utterance import Utterance
 from ..media import stated_duration_s
 from ..notes.folder.meeting import check_unused
 from ..notes.taker import NoteTaker
-from ..private import private_server
 from ..room import channel
 from ..room.events import Gap, TrackError
 from ..room.listener import RoomListener
@@ -23,6 +22,7 @@ from . import terminal
 from .captions import Captions
 from .finishing import check_final
 from .formats import Format, clock
+from .servers import server_for
 from .tracks import Track
 
 
@@ -44,13 +44,11 @@ class Meeting:
 
     def transcribe(self, *, url: str | None, model: str | None, **stt_options: Any) -> None:
         """Print the transcript. After a failure or Ctrl-C, that is as much as was heard."""
-        if url and model:
-            raise ValueError("a server has its own model: give --url or --model, not both")
+        server = server_for(url, model, offline=self.folder is not None)
         STT(url=url, **stt_options)  # A bad option should not wait for a model to load.
         if self.folder:
             check_unused(self.folder)
-        server = private_server(model, offline_model=None if self.folder else "none")
-        with contextlib.nullcontext() if url else server:
+        with server:
             stt = STT(url=url, interim_results=self.realtime, **stt_options)
             try:
                 # A channel logs its gaps and errors, which are reported here, once for all tracks.

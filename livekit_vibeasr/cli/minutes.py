@@ -49,8 +49,6 @@ def minutes(
         raise BadParameter("write OLD=NEW", param_hint="--rename")
     if bool(llm_url) != bool(llm_model) or ((language or style) and not llm_url):
         raise BadParameter("a summary needs both --llm-url and --llm-model")
-    if url and model:
-        raise ValueError("a server has its own model: give --url or --model, not both")
     from .finishing import Finishing
 
     finishing = Finishing(url, model, offline_url, llm_url, llm_model, language, style, webhook)

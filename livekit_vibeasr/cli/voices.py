@@ -1,7 +1,6 @@
 """`vibeasr voices`: the people to name on a shared microphone."""
 
 import asyncio
-import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -12,9 +11,9 @@ from ..core.audio import Pcm, to_samples
 from ..core.exports import one_line
 from ..core.voices import check_name
 from ..media import read_audio
-from ..private import private_server
 from . import terminal
 from .options import Model, Url
+from .servers import server_for
 
 MAX_RECORDING_S = 60
 
@@ -41,12 +40,11 @@ def add(
     from ..stt.options import Endpoint
 
     check_name(name)
-    if url and model:
-        raise ValueError("a server has its own model: give --url or --model, not both")
+    server = server_for(url, model, offline=False)
     if is_enrolled(folder, name) and not replace:
         raise ValueError(f"{name} is enrolled already: add --replace, or choose another name")
     pcm = _read_recording(file)
-    with contextlib.nullcontext() if url else private_server(model):
+    with server:
         try:
             voiceprint = asyncio.run(hear_voice(name.strip(), pcm, Endpoint.resolve(url)))
         except APIError as error:

@@ -20,7 +20,7 @@ from .compose import compose, live_transcript
 from .delivery import Webhook
 from .folder.audio import Recording
 from .folder.journal import Journal
-from .folder.meeting import MIX, Meeting, load, save
+from .folder.meeting import MIX, Meeting, MeetingError, load, save
 from .folder.records import Transcript
 from .minutes import Minutes, load_minutes, rename_speakers, save_minutes, summarize
 from .minutes.model import SECTIONS
@@ -46,12 +46,16 @@ class Finisher:
     llm: LLM[Any] | None = None
 
     async def finish(self, meeting: Meeting) -> Minutes:
-        """Return final minutes, or failed ones that hold all that is known so far."""
+        """Return final minutes, or failed ones that hold all that is known so far.
+
+        Raises:
+            MeetingError: A file is damaged, or the LLM failed to write a summary again.
+        """
         journal = await in_thread(meeting.read_journal)
         earlier = await in_thread(_saved_minutes, meeting)
         transcript = await in_thread(load, meeting.final_path, Transcript)
-        if transcript is None and earlier is None:
-            await in_thread(_save_live_minutes, meeting, journal)
+        if transcript is None:
+            await in_thread(_begin, meeting, journal, earlier)
         recording = await in_thread(Recording, meeting, journal)
         failure = None
         if transcript is None:
@@ -100,24 +104,30 @@ class Finisher:
                 await in_thread(save_minutes, minutes, meeting.path)
 
     async def _add_notes(self, meeting: Meeting, minutes: Minutes, old: Minutes | None) -> Minutes:
-        header = meeting.header
-        if self.llm:
-            return await summarize(
-                minutes,
-                self.llm,
-                language=header.minutes_language,
-                style=header.minutes_style,
-                agenda=header.agenda or None,
-            )
-        if old and old.llm:
-            if [line.text for line in old.lines] == [line.text for line in minutes.lines]:
-                return minutes.model_copy(update={name: getattr(old, name) for name in _NOTES})
-            logger.warning(
-                "The earlier summary cites lines that have changed, and is left out: "
-                "write it again with `vibeasr minutes %s --llm-url URL --llm-model NAME`",
-                meeting.path,
-            )
-        return minutes
+        """Notes on the same lines stay, unless the LLM now covers as many of them."""
+        header, kept = meeting.header, None
+        if old and old.llm and _spoken(old) == _spoken(minutes):
+            kept = minutes.model_copy(update={name: getattr(old, name) for name in _NOTES})
+        if not self.llm:
+            if old and old.llm and not kept:
+                logger.warning(
+                    "The earlier summary cites lines that have changed, and is left out: "
+                    "write it again with `vibeasr minutes %s --llm-url URL --llm-model NAME`",
+                    meeting.path,
+                )
+            return kept or minutes
+        new = await summarize(
+            minutes,
+            self.llm,
+            language=header.minutes_language,
+            style=header.minutes_style,
+            agenda=header.agenda or None,
+        )
+        if not kept or _num_uncovered(new) <= _num_uncovered(kept):
+            return new
+        if (await in_thread(meeting.read_state)).finished_at:
+            raise MeetingError(f"the earlier summary stays, as {new.failed_parts[0].reason}")
+        return kept
 
 
 def offline_endpoint(url: str | None, live_key: str | None) -> Endpoint | None:
@@ -156,7 +166,8 @@ async def _failure_of(offline_pass: OfflinePass) -> str | None:
 
 
 async def _mix(meeting: Meeting, recording: Recording) -> None:
-    if recording.tracks and not is_due(meeting.header) and not (meeting.path / MIX).exists():
+    is_wanted = not (is_due(meeting.header) or (meeting.path / MIX).exists())
+    if is_wanted and recording.tracks and not recording.missing:
         try:
             await write_mix(meeting, recording)
         except OSError as error:
@@ -174,6 +185,21 @@ def _save_live_minutes(meeting: Meeting, journal: Journal) -> Minutes:
     minutes = compose(meeting, journal, live_transcript(journal), "live")
     save_minutes(minutes, meeting.path)
     return minutes
+
+
+def _begin(meeting: Meeting, journal: Journal, earlier: Minutes | None) -> None:
+    if meeting.read_state().finished_at:  # Its final.json was deleted, to run the pass again.
+        meeting.update_state(finished_at=None)
+    if earlier is None:
+        _save_live_minutes(meeting, journal)
+
+
+def _spoken(minutes: Minutes) -> list[tuple[str, str]]:
+    return [(line.speaker_id, line.text) for line in minutes.lines]
+
+
+def _num_uncovered(minutes: Minutes) -> int:
+    return sum(part.last_line - part.first_line + 1 for part in minutes.failed_parts)
 
 
 def _conclude(meeting: Meeting, minutes: Minutes) -> None:

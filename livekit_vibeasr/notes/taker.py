@@ -121,7 +121,7 @@ class NoteTaker:
         self._taps: list[ListenerTap | UserTap | AgentTap] = []
         self._notice: notices.Notice | None = None
         self._minutes: Minutes | None = None
-        self._finishing = asyncio.Lock()
+        self._stopping, self._finishing = asyncio.Lock(), asyncio.Lock()
 
     async def start(
         self, where: JobContext | rtc.Room | None = None, *, folder: Path | None = None
@@ -166,13 +166,15 @@ class NoteTaker:
 
     async def stop(self) -> None:
         """End the recording, with the last words in it."""
-        taps, notice, recorder = self._taps, self._notice, self._recorder
-        self._taps, self._notice, self._recorder = [], None, None
-        try:
-            await asyncio.gather(*(each.aclose() for each in (*taps, notice) if each))
-        finally:
-            if recorder:
-                await recorder.aclose()
+        async with self._stopping:
+            taps, notice, recorder = self._taps, self._notice, self._recorder
+            self._taps, self._notice = [], None
+            try:
+                await asyncio.gather(*(each.aclose() for each in (*taps, notice) if each))
+            finally:
+                self._recorder = None
+                if recorder:
+                    await recorder.aclose()
 
     async def write_minutes(self) -> Minutes | None:
         """Stop recording, then write and deliver the minutes. None if nothing was recorded.
@@ -187,7 +189,7 @@ class NoteTaker:
                     self._minutes = await self._finisher().finish(meeting)
                     await self._deliver(meeting, self._minutes)
             finally:
-                await self.aclose()
+                self._release()
         if meeting and meeting.path.parent == self._directory:
             others = (file.parent for file in self._directory.glob(f"*/{HEADER}"))
             await in_thread(expire_all, others)
@@ -196,6 +198,10 @@ class NoteTaker:
     async def aclose(self) -> None:
         """Stop recording, and leave what is unfinished to `vibeasr minutes`."""
         await self.stop()
+        if not self._finishing.locked():
+            self._release()
+
+    def _release(self) -> None:
         meeting, self._meeting = self._meeting, None
         if meeting:
             meeting.close()

@@ -275,3 +275,44 @@ async def test_a_shared_microphone_keeps_its_voices_when_the_live_model_redoes_i
 
     assert turns(minutes) == [("room (S0)", "good morning bye thanks")]
     assert not any(line.live for line in minutes.lines)
+
+
+@pytest.mark.parametrize("shared_mics", [[], ["ana"]])
+async def test_an_empty_answer_does_not_hide_speech_that_has_no_live_text(tmp_path, shared_mics):
+    text = " ".join(["one two three four"] * 4)
+    async with serving(lambda *_: Transcript(()), ToneEngine(labels=True)) as server:
+        tracks = {"ana": script(0.5, text, 1.0)}
+        folder = await recorded(server.url, tmp_path, tracks, shared_mics=shared_mics)
+        forget_live_text(folder)
+        minutes = await finish(server.url, folder)
+
+    assert (minutes.status, turns(minutes)) == ("final", [("ana", text)])
+
+
+async def test_what_the_live_model_has_redone_is_not_done_again_after_a_cut(tmp_path, monkeypatch):
+    async def redo_once(*args):
+        redone.append(await redo(*args))
+        if len(redone) == 2:
+            raise OSError("cut off")
+        return redone[-1]
+
+    redone, redo = [], run.redo
+    monkeypatch.setattr(run, "redo", redo_once)
+    async with serving(None) as server:
+        folder = await recorded(server.url, tmp_path)
+        statuses = [(await finish(server.url, folder)).status for _ in range(2)]
+
+    assert statuses == ["failed", "final"]
+    assert [each.phrases[0].text for each in redone] == ["good morning", *["hello there"] * 2]
+
+
+async def test_a_folder_that_is_half_copied_waits_for_the_rest(server, tmp_path):
+    folder = await recorded(server.url, tmp_path, keep_audio_days=0)
+    take = folder / "audio" / "00001.flac"
+    aside = take.rename(tmp_path / "aside")
+
+    early = await finish(server.url, folder)
+    aside.rename(take)
+
+    assert (early.status, "00001.flac is missing" in early.failure) == ("failed", True)
+    assert turns(await finish(server.url, folder)) == FINAL

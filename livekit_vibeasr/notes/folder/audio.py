@@ -25,12 +25,19 @@ class _File:
 
 
 class Recording:
-    """Which audio a folder holds. Creating one reads the disk."""
+    """Which audio a folder holds. Creating one reads the disk.
+
+    Attributes:
+        missing: Takes that have no file, unless the audio was removed as a whole.
+    """
 
     def __init__(self, meeting: Meeting, journal: Journal) -> None:
         self.files: dict[Track, list[_File]] = defaultdict(list)
+        self.missing: list[Path] = []
         for take in journal.takes:
             path = meeting.take_path(take)
+            if meeting.audio_path.exists() and not path.exists():
+                self.missing.append(path)
             if num_samples := flac.count_samples(path):
                 self.files[take.track].append(_File(take, path, take.offset + num_samples))
         self.end_s = max((end for t in self.tracks for _, end in self.spans(t)), default=0.0)

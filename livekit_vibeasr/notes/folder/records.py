@@ -1,7 +1,8 @@
 """What a meeting folder's JSON files hold.
 
 Every later release must read these as they are. A new field needs a default, and a change that an
-older reader would misread needs a new `VERSION`.
+older reader would misread needs a new `VERSION`. None is not written, so a field that can be None
+needs that default.
 """
 
 from typing import Annotated, Literal, NamedTuple
@@ -120,7 +121,7 @@ Record = Presence | Take | Said | Missed | Switch | LiveModel | Ended
 class Transcript(Stored):
     """final.json. `kept` are the live lines that stand where the pass made none."""
 
-    model: str | None
+    model: str | None = None
     redone: tuple[Said, ...] = ()
     kept: tuple[Said, ...] = ()
     missed: tuple[Missed, ...] = ()
@@ -128,6 +129,9 @@ class Transcript(Stored):
 
 class State(Stored):
     """state.json: what has been done since the recording ended."""
+
+    # The one file that is rewritten, so it must keep a later release's fields.
+    model_config = ConfigDict(extra="allow")
 
     finished_at: AwareDatetime | None = None
     undelivered: bool = False

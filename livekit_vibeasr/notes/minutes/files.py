@@ -1,14 +1,18 @@
 """The files of the minutes in a meeting folder."""
 
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from ...core import exports
+from ..folder.meeting import open_private
 from .model import Minutes
 from .render import to_html, to_markdown
+
+_DRAFTS = ".minutes-"
 
 
 def save_minutes(minutes: Minutes, folder: str | os.PathLike[str]) -> None:
@@ -31,9 +35,11 @@ def save_minutes(minutes: Minutes, folder: str | os.PathLike[str]) -> None:
         "minutes.json": minutes.model_dump_json(indent=2) + "\n",
     }
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target, prefix=".minutes-") as drafts:
+    for left_by_a_kill in target.glob(f"{_DRAFTS}*"):
+        shutil.rmtree(left_by_a_kill, ignore_errors=True)
+    with tempfile.TemporaryDirectory(dir=target, prefix=_DRAFTS) as drafts:
         for name, text in contents.items():
-            with open(Path(drafts, name), "xb", opener=_private) as file:
+            with open(Path(drafts, name), "xb", opener=open_private) as file:
                 file.write(text.encode())
                 file.flush()
                 os.fsync(file.fileno())
@@ -55,7 +61,3 @@ def load_minutes(folder: str | os.PathLike[str]) -> Minutes:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "the file"
         raise ValueError(f"{path} cannot be read: {place}: {problem['msg']}") from None
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

@@ -44,6 +44,12 @@ A row with "earlier" is a note from before these lines. If these lines reverse, 
 one, list it under the key "revised", as an object with "earlier" (its number), "lines" and \
 "quote"."""
 
+_OVERVIEW = """
+These lines are excerpts from a long meeting, and a row with "note" sums up the stretch around \
+line "near". Fill only "summary": join the notes into an account of what mattered most."""
+
+SUMMARY_SENTENCES = 4
+
 _THINKING = re.compile(r"\A.*</think>", re.DOTALL)
 _OBJECT = re.compile(r'\{\s*"')
 
@@ -75,7 +81,7 @@ class _Revision(BaseModel):
 
 # For servers that can hold a model to a schema. The bounds end a small model's loops.
 class Reply(BaseModel):
-    summary: list[_Entry] = Field(max_length=4)
+    summary: list[_Entry] = Field(max_length=SUMMARY_SENTENCES)
     topics: list[_Entry] = Field(max_length=8)
     decisions: list[_Entry] = Field(max_length=16)
     action_items: list[_Action] = Field(max_length=16)
@@ -93,16 +99,21 @@ class Request:
     style: str | None
     in_parts: bool
 
-    def messages(self, lines: Sequence[Line], earlier: Sequence[Item]) -> ChatContext:
+    def messages(
+        self, lines: Sequence[Line], earlier: Sequence[Item] = (), notes: Sequence[Item] = ()
+    ) -> ChatContext:
+        """With `notes`, ask for one summary in place of them."""
         rules = _RULES.format(
-            sentences=2 if self.in_parts else 4,
+            sentences=2 if self.in_parts and not notes else SUMMARY_SENTENCES,
             language=self.language or "the language of the meeting",
         )
         rules += f"\nStyle: {self.style}" if self.style else ""
         rules += _EARLIER if earlier else ""
+        rules += _OVERVIEW if notes else ""
         rows = [_row(title=self.title)]
         rows += [_row(agenda=self.agenda)] if self.agenda else []
         rows += [_row(earlier=number, text=item.text) for number, item in enumerate(earlier, 1)]
+        rows += [_row(note=item.text, near=item.line) for item in notes]
         context = ChatContext.empty()
         context.add_message(role="system", content=rules)
         context.add_message(role="user", content="\n".join([*rows, *map(_line_row, lines)]))

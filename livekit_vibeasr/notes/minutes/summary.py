@@ -41,6 +41,7 @@ async def summarize(
     notes = _Notes(minutes, llm, request)
     for part in parts:
         await notes.cover(part)
+    await notes.merge_summary(minutes.lines)
     return minutes.model_copy(
         update={
             "llm": llm.model,
@@ -79,6 +80,30 @@ class _Notes:
             return self._give_up(lines, reason_for(error))
         self._failures = 0
         self._take(reply, Checker(lines, self._attendees), earlier)
+
+    async def merge_summary(self, lines: Sequence[Line]) -> None:
+        """Have the parts' sentences written as one summary. Where that fails, they stay."""
+        sentences = list(self.items["summary"].values())
+        if len(sentences) <= prompt.SUMMARY_SENTENCES or not self._request.in_parts:
+            return
+        self.items["summary"] = {}
+        quoted = {item.line for item in sentences}
+        for part in prompt.parts([line for line in lines if line.number in quoted]):
+            notes = [item for item in sentences if part[0].number <= item.line <= part[-1].number]
+            for item in await self._merged(part, notes) or notes:
+                self._add("summary", item)
+
+    async def _merged(self, lines: Sequence[Line], notes: list[Item]) -> list[Item]:
+        if self._failures >= MAX_FAILURES_IN_A_ROW:
+            return []
+        checker = Checker(lines, self._attendees)
+        try:
+            reply = await self._asker.ask(self._request.messages(lines, notes=notes))
+            return [checker.item(entry) for entry in reply.get("summary", ())]
+        except Exception as error:
+            cause = "a sentence failed its check" if isinstance(error, Rejected) else None
+            logger.warning("The parts' summaries were not merged: %s", cause or reason_for(error))
+            return []
 
     def _take(
         self, reply: dict[str, list[object]], checker: Checker, earlier: list[tuple[str, object]]

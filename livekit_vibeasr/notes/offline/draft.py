@@ -21,6 +21,7 @@ _MAX_DROPPED_WORDS = 3
 _NEARBY_S = 2.0
 _MAX_UNHEARD_S = 1.0
 _SHORTEST_WORD_S = 0.2
+_SURELY_SPEECH_S = 3.0
 _EDGE_S = 0.5
 """Sound this close to a live line is part of it."""
 _SAME_SENTENCE_S = 1.0
@@ -46,7 +47,7 @@ class Draft:
             identity=track.identity,
             track_id=track.id,
             name=on_microphone(owner, voice).name,
-            voice=voice and voice.id,
+            voice=voice.id if voice else None,
             start_s=round(span[0], 3),
             end_s=round(span[1], 3),
             text=text,
@@ -94,6 +95,18 @@ class Draft:
             kept = None if name.endswith(f"({key})") else name
             voices[person] = Voice(key, enrolled.get(person) or kept or None)
         return voices
+
+    def reopen_skipped(self, track: Track) -> None:
+        """Disbelieve a model that wrote nothing for long speech, or for any that was heard live."""
+        missed = Spans((e.start_s, e.end_s) for e in self._journal.missed if e.track == track)
+        written = Spans(line.span for line in self._redone if line.track == track)
+        skipped = Spans(
+            (start_s, end_s)
+            for start_s, end_s in Spans(self.surveys[track].speech, _SAME_SENTENCE_S)
+            if (end_s - start_s >= _SURELY_SPEECH_S or missed.within(start_s, end_s))
+            and not written.within(start_s - _EDGE_S, end_s + _EDGE_S)
+        )
+        self.heard[track] = [span for each in self.heard[track] for span in skipped.outside(*each)]
 
     def unheard(self, track: Track) -> list[Span]:
         """Return the speech that has no live text, and that no model has heard since."""

@@ -27,14 +27,14 @@ class Phrase(Stored):
     text: str
     start_s: float
     end_s: float
-    voice: str | None
-    name: str | None
+    voice: str | None = None
+    name: str | None = None
 
 
 class Redone(Stored):
     """`lost` is where the model failed."""
 
-    model: str | None
+    model: str | None = None
     phrases: list[Phrase]
     lost: list[Span]
 

@@ -88,6 +88,10 @@ class OfflinePass:
 
     async def run(self) -> None:
         """Raises `APIError` or `PassFailed` if another run could do more."""
+        if missing := self._recording.missing:
+            raise PassFailed(
+                f"audio/{missing[0].name} is missing: restore it, or leave an empty file there"
+            )
         if not self._recording.tracks:
             return
         endpoint = self._offline or self._options.endpoint
@@ -133,9 +137,10 @@ class OfflinePass:
         return [(start_s, end_s) for start_s, end_s in spans if end_s - start_s >= _SHORTEST_S]
 
     def _leftovers(self) -> list[Piece]:
-        """Return the speech that has no live text, and that the offline model failed on."""
+        """Return the speech with no live text that the offline model failed on or skipped."""
         pieces = []
         for track in self._recording.tracks:
+            self.draft.reopen_skipped(track)
             recorded = self._recording.spans(track)
             speech = [span for e in self.draft.unheard(track) for span in recorded.within(*e)]
             pieces += plan.speech_pieces(track, self._open_speech(track, speech), [])

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Literal
 
 from ...core.audio import Pcm, to_samples, to_seconds
 from ...core.utterance import Speaker, Utterance
@@ -57,7 +58,7 @@ class Recorder:
         identity, name = speaker.identity, speaker.name
         if (known := self._names.get(identity)) != name:
             self._names[identity] = name
-            change = "joined" if known is None else "renamed"
+            change: Literal["joined", "renamed"] = "joined" if known is None else "renamed"
             self._writer.add_record(
                 Presence(type=change, at_s=self.now_s, identity=identity, name=name)
             )
@@ -141,7 +142,7 @@ class Recorder:
         spans.append((start_s, to_seconds(end)))
 
     def _switch(self, stopped: bool, cause: Cause, identity: str | None) -> None:
-        change = "stopped" if stopped else "resumed"
+        change: Literal["stopped", "resumed"] = "stopped" if stopped else "resumed"
         self._writer.add_record(
             Switch(type=change, at_s=self.now_s, cause=cause, identity=identity)
         )

@@ -105,3 +105,12 @@ async def test_notes_replace_the_quotes():
     reply = {"decisions": [entry("Friday", [3], "move the launch")]}
     page = to_markdown(await summarize(minutes_of(), Replier(reply)))
     assert "## Decisions" in page and "Quotes that sound" not in page
+
+
+def test_the_drafts_that_a_kill_left_go_with_the_next_save(tmp_path):
+    (tmp_path / ".minutes-killed").mkdir()
+    (tmp_path / ".minutes-killed" / "minutes.md").write_text("half")
+
+    save_minutes(minutes_of(), tmp_path)
+
+    assert len(list(tmp_path.iterdir())) == 6

@@ -91,6 +91,24 @@ async def test_three_hours_go_in_bounded_parts_that_hold_each_line_once():
     assert len(minutes.decisions) == len(llm.requests) > 12
 
 
+@pytest.mark.parametrize("merged", ["checks out", "invented", "unreadable"])
+async def test_a_long_meeting_has_one_summary_or_else_that_of_each_part(merged):
+    def answer(rows):
+        first, *_, last = spoken(rows)
+        if not any("note" in row for row in rows):
+            return {"summary": [entry("A part", [e["line"]], e["text"]) for e in (first, last)]}
+        quote = last["text"] if merged == "checks out" else "nobody said these words"
+        return "" if merged == "unreadable" else {"summary": [entry("All", [last["line"]], quote)]}
+
+    llm = Replier(answer)
+    minutes = await summarize(long_meeting(400), llm)
+
+    num_notes = 2 * (len(llm.requests) - 1)
+    assert llm.requests[-1][1].count('{"note": "A part"') == num_notes > 4
+    expected = ["All"] if merged == "checks out" else ["A part"] * num_notes
+    assert ([item.text for item in minutes.summary], minutes.failed_parts) == (expected, ())
+
+
 async def test_a_part_cannot_cite_lines_that_it_was_not_shown():
     llm = Replier({"decisions": [entry("One", [1], "review item 1 of the plan")]})
     minutes = await summarize(long_meeting(150), llm)
