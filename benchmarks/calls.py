@@ -14,8 +14,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks.conversations import read_reference
-from benchmarks.scoring import Row, cpwer
 from livekit_vibeasr import private_server
+from livekit_vibeasr.evaluation.scoring import Row, cpwer
 
 
 def transcribe(files: Iterable[Path]) -> list[Row]:

@@ -7,22 +7,20 @@ import asyncio
 import time
 from pathlib import Path
 
-import jiwer
 import psutil
 import typer
-from whisper_normalizer.basic import BasicTextNormalizer
 
 from benchmarks.compose import read_audio
 from benchmarks.conversations import read_reference
-from benchmarks.scoring import normalise
 from livekit_vibeasr.core.audio import to_seconds
 from livekit_vibeasr.core.protocol import Open, join_text
 from livekit_vibeasr.engines.base import Engine, Priority
 from livekit_vibeasr.engines.load import CPU_MODEL, load_engine
+from livekit_vibeasr.evaluation.scoring import Errors, word_errors
 
 
 async def score(engine: Engine, folder: Path) -> None:
-    references, hypotheses, audio_s, cpu_s = [], [], 0.0, 0.0
+    errors, audio_s, cpu_s = Errors(), 0.0, 0.0
     for row in read_reference(folder):
         language = row.get("language", "en")
         audio = read_audio(next(folder.glob(f"{row['session_id']}.*")))
@@ -30,10 +28,8 @@ async def score(engine: Engine, folder: Path) -> None:
         decoded = await engine.open(Open(language=language)).guess(audio, Priority.FINAL)
         cpu_s += time.process_time() - started
         audio_s += to_seconds(len(audio))
-        clean = normalise if language == "en" else BasicTextNormalizer()
-        references.append(clean(row["words"]))
-        hypotheses.append(clean(join_text(decoded.segments)))
-    wer = 100 * jiwer.wer(references, hypotheses)
+        errors += word_errors([row], [{**row, "words": join_text(decoded.segments)}], [language])
+    wer = errors.percent
     print(f"{folder.name}: WER {wer:.1f}%, {cpu_s / audio_s:.2f} CPU s per second of audio")
 
 

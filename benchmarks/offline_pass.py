@@ -18,15 +18,15 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from benchmarks import scoring
 from benchmarks.compose import Clip, Echo, Room, Turn, compose, leak, read_clips
 from benchmarks.conversations import read_reference
 from benchmarks.rooms import SEEDS, reference
-from benchmarks.scoring import Row
 from livekit_vibeasr import STT
 from livekit_vibeasr.core.audio import Pcm, Waveform, to_pcm, to_samples, to_waveform
 from livekit_vibeasr.core.protocol import Segment
 from livekit_vibeasr.engines.base import Transcript
+from livekit_vibeasr.evaluation import scoring
+from livekit_vibeasr.evaluation.scoring import Row
 from livekit_vibeasr.media import read_audio
 from livekit_vibeasr.notes.folder.records import Said
 from tests.notes.support import audio_of, journal_of, record

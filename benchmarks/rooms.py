@@ -13,13 +13,13 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from benchmarks import scoring
 from benchmarks.compose import Clip, Echo, Room, compose, read_clips, remove_echo, through_opus
-from benchmarks.scoring import Row
 from livekit_vibeasr import STT
 from livekit_vibeasr.core.audio import Pcm, to_pcm, to_seconds
 from livekit_vibeasr.engines.base import Engine
 from livekit_vibeasr.engines.load import CPU_MODEL, load_engine
+from livekit_vibeasr.evaluation import scoring
+from livekit_vibeasr.evaluation.scoring import Row
 from tests.support.serving import serve, transcribe
 
 SEEDS = (1, 2, 3)

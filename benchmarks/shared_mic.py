@@ -11,11 +11,12 @@ from typing import Annotated
 
 import typer
 
-from benchmarks import conversations, scoring
+from benchmarks import conversations
 from benchmarks.conversations import Conversation
 from livekit_vibeasr import STT, Utterance
 from livekit_vibeasr.core.audio import to_pcm
 from livekit_vibeasr.engines.base import Engine
+from livekit_vibeasr.evaluation import scoring
 from livekit_vibeasr.stt.enrolment import hear_voice, save_voice
 from livekit_vibeasr.stt.options import Endpoint
 from tests.support.labelled import FAULTS, LabelledEngine, right_speaker
@@ -36,7 +37,10 @@ async def score(title: str, recordings: list[Conversation]) -> None:
     reference, hypothesis = [], []
     for each in recordings:
         reference += each.reference
-        hypothesis += scoring.rows(each.name, await listen(parakeet(), each))
+        hypothesis += (
+            scoring.row(each.name, final.speaker.id, final.start_s, final.end_s, final.text)
+            for final in await listen(parakeet(), each)
+        )
     people, ids = (
         len({(r["session_id"], r["speaker"]) for r in s}) for s in (reference, hypothesis)
     )
