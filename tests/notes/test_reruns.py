@@ -10,7 +10,7 @@ from livekit_vibeasr.notes.folder.meeting import MeetingError
 from livekit_vibeasr.notes.minutes import load_minutes
 from livekit_vibeasr.notes.retention import expire_all
 from tests.notes.minutes.meeting import Replier
-from tests.notes.support import FINAL, finish, recorded, turns
+from tests.notes.support import FINAL, finish, record, recorded, turns
 from tests.notes.test_finishing import NOTES, age
 from tests.support.serving import free_port, tone_stt
 from tests.support.tones import script
@@ -79,3 +79,12 @@ async def test_minutes_written_while_the_job_closes_have_the_last_words(server, 
     _, minutes = await asyncio.gather(taker.aclose(), taker.write_minutes())
 
     assert turns(minutes) == [("ana", "GOOD MORNING")]
+
+
+async def test_half_an_emoji_in_the_settings_does_not_cost_the_minutes(server, tmp_path):
+    cut = json.loads(r'"Launch \ud83d"')  # As JavaScript's `slice` leaves it.
+    taker = await record(server.url, tmp_path, title=cut, agenda=cut, metadata={"note": cut})
+
+    minutes = await taker.write_minutes()
+
+    assert (minutes.status, minutes.metadata) == ("final", {"note": "Launch ?"})

@@ -119,6 +119,7 @@ class Meeting:
         meeting = cls(path, header)
         meeting.audio_path.mkdir(mode=0o700)
         save(path / HEADER, header)
+        meeting.header = read_header(path)  # As saved, without what UTF-8 cannot hold.
         return meeting
 
     @classmethod
