@@ -114,6 +114,8 @@ def main(
     print(f"{hardware}, {shapes} shapes, random weights, {tokens} scripted tokens a window\n")
     print("| Decoder | Streams | Window, p50 (ms) | p95 (ms) | Seconds of audio a second |")
     print("| --- | --- | --- | --- | --- |")
+    # The engine does without cuDNN's attention, which would slow the plain loop alone.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     # The stop token costs a step too.
     times = plain_loop(checkpoint, window, windows + 1, tokens + 1)[1:]
     report(checkpoint, "Plain one-stream loop", 1, times, sum(times))

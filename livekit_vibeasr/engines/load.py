@@ -65,9 +65,9 @@ def load_engine(
         from .vibevoice.offline.engine import VibeVoiceOfflineEngine
 
         device = device or _best_device()
-        thread = beside.thread if isinstance(beside, VibeVoiceOfflineEngine) else None
+        beside = beside if isinstance(beside, VibeVoiceOfflineEngine) else None
         settings = _vllm_settings(engine, device, vllm)
-        return streaming.load(folder, name=model, device=device, vllm=settings, thread=thread)
+        return streaming.load(folder, name=model, device=device, vllm=settings, beside=beside)
 
 
 def load_offline_engine(

@@ -14,6 +14,7 @@ from ..thread import InferenceThread
 from .checkpoint import Checkpoint, read_checkpoint
 from .decoder import Decoder, Item
 from .encoder import Encoder
+from .offline.engine import VibeVoiceOfflineEngine
 from .recognizer import MAX_POSITIONS, VibeVoiceRecognizer
 from .releases import LANGUAGES
 from .sequence import MAX_CHUNK_TOKENS, Sequencer
@@ -33,17 +34,18 @@ class VibeVoiceEngine:
         *,
         name: str,
         decoder: Decoder | None = None,
-        thread: InferenceThread | None = None,
+        beside: VibeVoiceOfflineEngine | None = None,
     ) -> None:
-        """Without a `decoder`, transformers runs it. A `thread` stays its owner's to close."""
+        """Without a `decoder`, transformers runs it. `beside` stays its owner's to close."""
         self.info = ModelInfo(
             name=name, languages=LANGUAGES, labels=True, word_times=False, keyterms=True
         )
         self.checkpoint = checkpoint
         self.counters = Counters()
-        self.thread = thread or InferenceThread("vibevoice")
-        self._owns_thread = thread is None
-        self.decoder = decoder or TransformersDecoder(checkpoint.network, self.thread)
+        self.thread = beside.thread if beside else InferenceThread("vibevoice")
+        self._owns_thread = beside is None
+        reserved = beside.cache_bytes if beside else 0
+        self.decoder = decoder or TransformersDecoder(checkpoint.network, self.thread, reserved)
         size = checkpoint.geometry.window_samples
         self.encoder = Encoder(checkpoint.network, self.thread, size, self.decoder.device)
         # The first run sets up kernels and pages the weights in; no caller should wait for that.
@@ -107,13 +109,13 @@ def load(
     device: str,
     dtype: torch.dtype | None = None,
     vllm: Mapping[str, Any] | None = None,
-    thread: InferenceThread | None = None,
+    beside: VibeVoiceOfflineEngine | None = None,
 ) -> VibeVoiceEngine:
     """Load a streaming checkpoint. This blocks.
 
     Args:
         vllm: Run the decoder on vLLM, with these engine arguments beside ours.
-        thread: That of an offline model on the same device, which then gives way to this one.
+        beside: An offline model on the same device, which then gives way to this one.
 
     Raises:
         ModelError: The folder holds another kind of checkpoint, or a damaged one.
@@ -122,4 +124,4 @@ def load(
         folder, name=name, device=device, dtype=dtype, decoder=vllm is None
     )
     decoder = None if vllm is None else start_live(folder, checkpoint.network, vllm)
-    return VibeVoiceEngine(checkpoint, name=name, decoder=decoder, thread=thread)
+    return VibeVoiceEngine(checkpoint, name=name, decoder=decoder, beside=beside)

@@ -24,18 +24,23 @@ ACTIVATION_BYTES = 2**30
 class TransformersDecoder:
     max_requests = 1
 
-    def __init__(self, network: Any, thread: InferenceThread) -> None:
+    def __init__(self, network: Any, thread: InferenceThread, reserved_bytes: int = 0) -> None:
+        """`reserved_bytes` of the device's memory are free now, but another model's to use."""
         self.device = str(network.lm_head.weight.device)
         self._network = network
         self._thread = thread
+        self._reserved_bytes = reserved_bytes + ACTIVATION_BYTES
+        # torch prefers cuDNN's attention on some GPUs. It builds a plan for each new length, which
+        # is every step here, and has given wrong tokens on a B200 (pytorch/pytorch#193893).
+        torch.backends.cuda.enable_cudnn_sdp(False)
 
     @property
     def cache_positions(self) -> int | None:
-        """What fits in a CUDA GPU's free memory now, less a margin for activations."""
+        """What fits in a CUDA GPU's free memory now, less activations and what is reserved."""
         if not self.device.startswith("cuda"):
             return None
         free_bytes, _ = torch.cuda.mem_get_info(self.device)
-        return max(0, free_bytes - ACTIVATION_BYTES) // position_bytes(self._network)
+        return max(0, free_bytes - self._reserved_bytes) // position_bytes(self._network)
 
     @property
     def vitals(self) -> Vitals:

@@ -13,7 +13,11 @@ from hypothesis import strategies as st
 from livekit_vibeasr.core.protocol import Open
 from livekit_vibeasr.engines.base import InterimDropped, Priority
 from livekit_vibeasr.engines.vibevoice.decoder import AudioItem, Request
-from livekit_vibeasr.engines.vibevoice.transformers_decoder import _Cache, _generate
+from livekit_vibeasr.engines.vibevoice.transformers_decoder import (
+    TransformersDecoder,
+    _Cache,
+    _generate,
+)
 from tests.support.vibevoice import WINDOW_SAMPLES, assert_same_windows
 
 from .driving import read_case, say
@@ -98,6 +102,14 @@ async def test_until_ends_the_output_even_inside_a_draft(engine, question):
     await session.generate(question)
 
     assert await session.generate(replace(question, until=lambda t: len(t) == 5)) == ANSWER[:5]
+
+
+def test_attention_is_never_cudnns(engine):
+    torch.backends.cuda.enable_cudnn_sdp(True)
+
+    TransformersDecoder(engine.checkpoint.network, engine.thread)
+
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
 
 
 async def test_release_frees_the_cache(engine, question, last_layer):

@@ -96,7 +96,7 @@ async def test_audio_outside_the_limits_is_refused(offline, num_samples):
 
 async def test_a_final_waits_for_one_offline_pass_at_most(engine, offline, monkeypatch):
     monkeypatch.setattr(transformers_decoder, "PREFILL_POSITIONS", 80)
-    sharing = VibeVoiceEngine(engine.checkpoint, name="live", thread=offline.thread)
+    sharing = VibeVoiceEngine(engine.checkpoint, name="live", beside=offline)
     case, loop, passes, finals = read_offline_case("pause"), asyncio.get_running_loop(), [], []
 
     async def final():
@@ -118,6 +118,17 @@ async def test_a_final_waits_for_one_offline_pass_at_most(engine, offline, monke
     assert set(await asyncio.gather(*finals)) == {0}
     assert max(passes) <= 80 < len(case.prompt_ids)
     assert await offline.thread.run(lambda: "still open", Priority.OFFLINE)
+
+
+async def test_live_streams_are_not_promised_the_memory_that_a_recording_needs(
+    engine, offline, monkeypatch
+):
+    sharing = VibeVoiceEngine(engine.checkpoint, name="live", beside=offline)
+    monkeypatch.setattr("torch.cuda.mem_get_info", lambda _: (2 * 2**30, 0))
+    engine.decoder.device = sharing.decoder.device = "cuda:0"
+
+    assert engine.decoder.cache_positions - sharing.decoder.cache_positions == 65_536
+    assert sharing.capacity.contexts < engine.capacity.contexts
 
 
 async def test_a_cancelled_job_stops_within_a_pass(offline):

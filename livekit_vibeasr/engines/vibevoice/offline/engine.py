@@ -10,7 +10,7 @@ from ....core.offline import MAX_DURATION_S
 from ...base import Priority, Transcript, Vitals
 from ...thread import InferenceThread
 from ..checkpoint import OfflineCheckpoint, read_offline_checkpoint
-from ..decoder import Decoder, Item, Request, count_positions
+from ..decoder import Decoder, Item, Request, count_positions, position_bytes
 from ..transformers_decoder import TransformersDecoder
 from ..vllm.launch import start_offline
 from .answer import Answer
@@ -37,6 +37,11 @@ class VibeVoiceOfflineEngine:
         self.thread = InferenceThread("vibevoice")
         self.decoder = decoder or TransformersDecoder(checkpoint.network, self.thread)
         self._num_encoding = 0
+
+    @property
+    def cache_bytes(self) -> int:
+        """The most KV cache that a recording takes. On transformers it is free between them."""
+        return MAX_POSITIONS * position_bytes(self.checkpoint.network)
 
     @property
     def vitals(self) -> Vitals:
