@@ -90,8 +90,8 @@ def finals_of(engine, monkeypatch):
     """Await a coroutine, and return the tokens of each final that it decoded."""
     generate, finals = engine.decoder.generate, contextvars.ContextVar("finals")
 
-    async def watched(request):
-        tokens = await generate(request)
+    async def watched(request, *salt):
+        tokens = await generate(request, *salt)
         if request.priority is Priority.FINAL:
             finals.get([]).append(list(tokens))
         return tokens

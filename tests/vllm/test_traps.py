@@ -65,6 +65,18 @@ async def test_other_audio_in_the_same_place_is_not_taken_from_the_cache(engine)
     assert await answers(engine, requests) == [case.windows[0].tokens for case in cases]
 
 
+async def test_streams_share_no_cached_positions(engine, submissions):
+    request = writing(noise_history(engine, 4), 1)
+    ours, theirs = engine.decoder.session(), engine.decoder.session()
+
+    for session in (ours, ours, theirs):
+        await session.generate(request)
+        session.release()
+
+    first, again, other = (submission.prefilled for submission in submissions)
+    assert again < first == other == count_positions(request.history)
+
+
 async def test_eviction_costs_time_and_nothing_else(engine, submissions):
     *earlier, last = golden_requests(engine, MEETING)
     await answers(engine, earlier)

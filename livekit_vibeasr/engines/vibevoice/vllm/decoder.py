@@ -1,12 +1,13 @@
 """The decoder on vLLM. Each request carries its whole history, and vLLM's caches skip the old part.
 
-Eviction from those caches costs time and never changes a result, so a session holds nothing.
+Eviction from those caches costs time and never changes a result, so a session keeps no history.
 """
 
 import asyncio
 import contextlib
 import itertools
-from typing import Any, Self
+import uuid
+from typing import Any
 
 from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind
@@ -40,13 +41,11 @@ class VllmDecoder:
     def vitals(self) -> Vitals:
         return Vitals(self._steps, "vLLM has stopped" if self.llm.errored else None)
 
-    def session(self) -> Self:
-        return self
+    def session(self) -> "_Session":
+        return _Session(self)
 
-    def release(self) -> None:
-        """vLLM frees what was used longest ago, when it needs the room."""
-
-    async def generate(self, request: Request) -> tuple[int, ...]:
+    async def generate(self, request: Request, salt: str | None = None) -> tuple[int, ...]:
+        """Only requests with the same `salt` share cached positions."""
         if request.priority is Priority.INTERIM and self._num_running >= self._interim_slots:
             raise InterimDropped
         self._num_running += 1
@@ -54,7 +53,7 @@ class VllmDecoder:
             # A request that was cancelled on its way to vLLM leaves its audio marked as sent.
             # The next one to use that audio fails, which clears the mark.
             for _ in range(ATTEMPTS):
-                if (tokens := await self._attempt(request)) is not None:
+                if (tokens := await self._attempt(request, salt)) is not None:
                     return tokens
         finally:
             self._num_running -= 1
@@ -65,8 +64,8 @@ class VllmDecoder:
         # Its destructor would call this again as Python exits, and print a traceback.
         self.llm.shutdown = lambda: None
 
-    async def _attempt(self, request: Request) -> tuple[int, ...] | None:
-        (prompt,) = await self.llm.renderer.render_cmpl_async([to_prompt(request)])
+    async def _attempt(self, request: Request, salt: str | None) -> tuple[int, ...] | None:
+        (prompt,) = await self.llm.renderer.render_cmpl_async([to_prompt(request, salt)])
         sampling = SamplingParams(
             temperature=0,
             max_tokens=request.max_tokens,
@@ -90,11 +89,26 @@ class VllmDecoder:
         return None
 
 
-def to_prompt(request: Request) -> dict[str, Any]:
+class _Session:
+    """Has its own salt, so that no client can learn another's keyterms from a quick answer."""
+
+    def __init__(self, decoder: VllmDecoder) -> None:
+        self._decoder = decoder
+        self._salt = uuid.uuid4().hex
+
+    async def generate(self, request: Request) -> tuple[int, ...]:
+        return await self._decoder.generate(request, self._salt)
+
+    def release(self) -> None:
+        """vLLM frees what was used longest ago, when it needs the room."""
+
+
+def to_prompt(request: Request, salt: str | None = None) -> dict[str, Any]:
     """Every item's tensor is always given. Only those that vLLM lacks are sent to it."""
     audio = [item for item in request.history if isinstance(item, AudioItem)]
     return {
         "prompt_token_ids": [item if isinstance(item, int) else SLOT for item in request.history],
         "multi_modal_data": {MODALITY: [item.features for item in audio]},
         "multi_modal_uuids": {MODALITY: [item.id for item in audio]},
+        "cache_salt": salt,
     }

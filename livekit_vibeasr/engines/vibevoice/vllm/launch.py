@@ -63,7 +63,7 @@ def start_offline(
 ) -> Decoder:
     """Start a decoder with room for one recording, whatever `settings` say. This blocks."""
     # Short steps, because priority does not reach across the two models' processes.
-    arguments = {"max_num_seqs": 4, "max_num_batched_tokens": 512, **settings}
+    arguments = {"max_num_batched_tokens": 512, **settings, "max_num_seqs": 4}
     arguments.pop("gpu_memory_utilization", None)
     arguments["max_model_len"] = max_positions
     arguments["kv_cache_memory_bytes"] = (max_positions + 1024) * position_bytes(network)
