@@ -10,6 +10,8 @@ from .ramp import Step
 
 _COLUMNS = ("Talking", "Silent", "Refused", "Failed", "Finals", "p50 ms", "p95 ms", "Interim gap s")
 
+_STYLE = pygal.style.Style(colors=("#009688", "#3f51b5", "#f44336"))
+
 HEADER = f"| {' | '.join(_COLUMNS)} |\n| {' | '.join('-' * (len(c) - 1) + ':' for c in _COLUMNS)} |"
 
 
@@ -34,15 +36,20 @@ def verdict(steps: Sequence[Step], max_delay_s: float) -> str:
     )
 
 
-def plot(steps: Sequence[Step], title: str, path: Path) -> None:
+def plot(steps: Sequence[Step], model: str, max_delay_s: float, path: Path) -> None:
+    """Runs that were not held are marked: one that refused streams may still have a low delay."""
     measured = sorted((s for s in steps if not math.isnan(s.p95_s)), key=lambda s: s.talking)
     chart = pygal.XY(
-        title=title,
+        title=f"{model}\n{verdict(steps, max_delay_s)}",
         x_title="Talking streams offered",
         y_title="Flush to final, ms",
         include_x_axis=True,
+        style=_STYLE,
         js=[],  # By default the picture loads a script from the internet.
     )
     chart.add("p50", [(step.talking, round(step.p50_s * 1000)) for step in measured])
     chart.add("p95", [(step.talking, round(step.p95_s * 1000)) for step in measured])
+    if failed := [step for step in measured if not step.holds(max_delay_s)]:
+        points = [(step.talking, round(step.p95_s * 1000)) for step in failed]
+        chart.add("Not held", points, stroke=False, dots_size=7)
     path.write_bytes(chart.render())

@@ -38,9 +38,8 @@ class Session:
 
     def conclude(self, plot: Path) -> None:
         if self._steps:
-            verdict = report.verdict(self._steps, self._max_delay_s)
-            print(f"\n{verdict}")
-            report.plot(self._steps, f"{self._model}\n{verdict}", plot)
+            print(f"\n{report.verdict(self._steps, self._max_delay_s)}")
+            report.plot(self._steps, self._model, self._max_delay_s, plot)
             self._say(f"The plot is in {plot}")
 
     async def _try(self, talking: int) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from livekit_vibeasr.bench import report, talker
-from livekit_vibeasr.bench.ramp import Bench, search
+from livekit_vibeasr.bench.ramp import Bench, Step, search
 from livekit_vibeasr.bench.speech import MAX_CLIP, find_clips
 from livekit_vibeasr.cli import main
 from livekit_vibeasr.cli.demo import TRACKS
@@ -42,6 +42,15 @@ async def test_the_search_ends_within_a_tenth_of_the_capacity(capacity):
     best = max((count for count in tried if count <= capacity), default=0)
     assert min(capacity, 512) / 1.1 <= best <= 512
     assert len(set(tried)) == len(tried) <= 14
+
+
+@pytest.mark.parametrize("refused", [0, 3])
+def test_the_plot_marks_a_quick_run_that_refused_streams(tmp_path, refused):
+    step = Step(8, 0, refused, (), finals=20, p50_s=0.1, p95_s=0.2, interim_every_s=1, own_lag_s=0)
+
+    report.plot([step], "tones", 1.0, tmp_path / "plot.svg")
+
+    assert ("Not held" in (tmp_path / "plot.svg").read_text()) == bool(refused)
 
 
 async def test_a_run_measures_delay_and_interims_and_counts_refusals():
