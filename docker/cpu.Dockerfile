@@ -6,7 +6,8 @@ FROM python:3.11-slim
 ARG TORCH_BACKEND=cpu
 RUN --mount=type=bind,target=/src \
     python3 -m pip install --no-cache-dir uv \
-    && uv pip install --system --no-cache ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND} "/src[server]"
+    && uv pip install --system --no-cache --compile-bytecode \
+        ${TORCH_BACKEND:+--torch-backend=$TORCH_BACKEND} "/src[server]"
 
 RUN useradd --uid 10001 --create-home vibeasr && install -d -o vibeasr /models
 USER 10001

@@ -1,11 +1,9 @@
 # The model server on VibeVoice and vLLM. From the repository's root:
 #   docker build -f docker/gpu.Dockerfile -t vibeasr-gpu .
-# vLLM's own image has the compilers that its kernels need at start.
+# vLLM's own image has uv, and the compilers that its kernels need at start.
 FROM vllm/vllm-openai:v0.36.0
 
-RUN --mount=type=bind,target=/src \
-    python3 -m pip install --no-cache-dir uv \
-    && uv pip install --system --no-cache "/src[vllm]"
+RUN --mount=type=bind,target=/src uv pip install --system --no-cache "/src[vllm]"
 
 RUN useradd --uid 10001 --create-home vibeasr && install -d -o vibeasr /models
 USER 10001
