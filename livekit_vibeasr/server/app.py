@@ -88,8 +88,14 @@ class Server:
         self._tasks = [asyncio.create_task(guard.run()) for guard in guards if guard]
 
     async def wait_until_lost(self) -> None:
-        """Return once the main engine has been at fault for so long that only a restart helps."""
-        while self._watchdogs[0].faulty_ticks < GIVE_UP_TICKS:
+        """Return once an engine has been at fault for so long that only a restart helps.
+
+        A lost offline model waits for the live streams to end.
+        """
+        while True:
+            watchdogs = self._watchdogs[:1] if self._admitted else self._watchdogs
+            if any(watchdog.faulty_ticks >= GIVE_UP_TICKS for watchdog in watchdogs):
+                return
             await asyncio.sleep(TICK_S)
 
     async def drain(self, timeout_s: float) -> None:

@@ -182,6 +182,17 @@ async def test_a_stalled_offline_engine_fails_health_and_its_job_but_no_live_str
         assert (await client.receive()).kind == "final"
 
 
+async def test_a_server_gives_up_on_a_dead_offline_engine_once_its_live_streams_have_ended():
+    offline = ScriptedOffline(lambda *_: Transcript(()))
+    async with serve(ToneEngine(), offline=offline) as server:
+        lost = asyncio.create_task(server.wait_until_lost())
+        async with connected(server, QUIET):
+            offline.vitals = Vitals(failure="its process has ended")
+            await until(lambda: server._offline.watchdog.faulty_ticks > 2 * app.GIVE_UP_TICKS)
+            assert not lost.done()
+        await until(lost.done)
+
+
 async def test_an_offline_engine_that_fails_every_job_is_at_fault(monkeypatch):
     monkeypatch.setattr(watchdog, "OFFLINE_STALL_TICKS", 10_000)
     watched = WatchedOffline(ScriptedOffline(lambda *_: 1 / 0))
