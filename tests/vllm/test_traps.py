@@ -179,6 +179,25 @@ async def test_the_server_admits_no_more_contexts_than_the_kv_cache_holds(engine
     assert (engine.capacity.contexts, engine.capacity.requests) == (1, 8)
 
 
+async def test_the_audio_with_which_vllm_measures_a_gpus_memory_fits_the_model(engine):
+    """Every start on a GPU uses it. A start on a CPU does not."""
+    from vllm.multimodal import MULTIMODAL_REGISTRY
+    from vllm.multimodal.encoder_budget import MultiModalBudget
+    from vllm.multimodal.utils import group_and_batch_mm_kwargs
+
+    from livekit_vibeasr.engines.vibevoice.vllm.inputs import MAX_ROWS
+    from livekit_vibeasr.engines.vibevoice.vllm.model import SpeechDecoder
+
+    config = engine.decoder.llm.vllm_config
+    budget = MultiModalBudget(config, MULTIMODAL_REGISTRY, enable_cache=False)
+    items = budget.get_dummy_encoder_profile_inputs()
+
+    ((_, _, batch),) = group_and_batch_mm_kwargs(items)
+
+    shapes = [rows.shape for rows in SpeechDecoder.embed_multimodal(None, **batch)]
+    assert shapes == [(MAX_ROWS, config.model_config.get_hidden_size())] * len(items)
+
+
 async def test_a_history_beyond_the_context_is_an_error_and_the_engine_goes_on(engine):
     history = noise_history(engine, 1, 0) + (1,) * LIVE_POSITIONS
 
