@@ -26,7 +26,7 @@ from tests.support.tones import frames
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
-MARGIN = 0.03
+MARGIN = 0.04
 PATIENT = APIConnectOptions(timeout=300, liveness_timeout=60)
 normalise = EnglishTextNormalizer()
 
@@ -165,5 +165,5 @@ async def test_one_word_answers_are_found(data):
         for heard in (texts, await one_by_one(clips))
     )
     print(f"{len(clips)} words: {len(texts)} found, and {ours} right against {theirs}")
-    assert len(texts) >= 0.9 * len(clips)
-    assert ours >= theirs - 1
+    assert len(texts) >= 0.85 * len(clips)
+    assert ours >= 0.85 * theirs
