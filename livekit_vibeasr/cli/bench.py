@@ -1,17 +1,16 @@
 """`vibeasr bench`: a server's delay and capacity."""
 
 import asyncio
-import contextlib
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
 from ..core.protocol import Open
-from ..private import private_server
 from . import terminal
 from .demo import TRACKS
 from .options import Model, Url
+from .servers import server_for
 from .tracks import open_tracks
 
 
@@ -37,8 +36,7 @@ def bench(
     plot: Annotated[Path, Option(dir_okay=False, help="An SVG file.")] = Path("bench.svg"),
 ) -> None:
     """Play more and more real-time streams, and report the delay and the most that are held."""
-    if url and model:
-        raise ValueError("a server has its own model: give --url or --model, not both")
+    server = server_for(url, model, offline=False)
     if plot.suffix.lower() != ".svg" or not plot.parent.is_dir():
         raise BadParameter("name an .svg file in a folder that exists", param_hint="--plot")
     tracks = open_tracks(files or map(str, sorted(TRACKS.glob("*.opus"))))
@@ -52,7 +50,7 @@ def bench(
         raise damage
     if not clips:
         raise ValueError("there is no speech in these files: give recordings of people talking")
-    with contextlib.nullcontext() if url else private_server(model, offline_model="none"):
+    with server:
         runs = Bench(Endpoint.resolve(url), Open(keep_context=keep_context), clips, seconds)
         session = Session(runs, silent, max_delay, terminal.say)
         try:

@@ -1,7 +1,6 @@
 """`vibeasr eval`: a server's accuracy on labelled audio."""
 
 import asyncio
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, BadParameter, Option
 
 from ..evaluation.modes import Mode
-from ..private import private_server
 from . import terminal
 from .options import Model, Url
+from .servers import server_for
 
 if TYPE_CHECKING:
     from ..evaluation.report import Report
@@ -37,9 +36,8 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score a server on labelled audio: WER, cpWER, tcpWER and DER, in each mode."""
-    if url and model:
-        raise ValueError("a server has its own model: give --url or --model, not both")
     chosen = _parse_modes(modes)
+    server = server_for(url, model, offline=Mode.OFFLINE in chosen)
     from ..evaluation.hearing import Hearing
     from ..evaluation.reference import read_keyterms
     from ..evaluation.sessions import find_sessions
@@ -56,8 +54,7 @@ def evaluate(
     sessions = find_sessions(folder, language)
     if output:
         output.mkdir(parents=True, exist_ok=True)
-    server = private_server(model, offline_model=None if Mode.OFFLINE in chosen else "none")
-    with contextlib.nullcontext() if url else server:
+    with server:
         report = Report(asyncio.run(Hearing.of_server(url, keyterms)), chosen)
         asyncio.run(_hear(sessions, report))
     print(report.text(), flush=True)

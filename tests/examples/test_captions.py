@@ -1,12 +1,9 @@
 import asyncio
 import contextlib
-import os
 import re
 import shutil
-import signal
 import sys
 import wave
-from pathlib import Path
 
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
@@ -19,10 +16,10 @@ from livekit_vibeasr.room.captions import publish_captions
 from livekit_vibeasr.room.subscription import Subscription
 from tests.support.browser import open_browser
 from tests.support.livekit_server import LiveKitServer
+from tests.support.programs import python
 from tests.support.rooms import ServerStage
-from tests.support.serving import serve, until
+from tests.support.serving import serve
 
-ROOT = Path(__file__).parents[2]
 NAME = "Ana <b>李</b>"
 PATIENCE_MS = 120_000
 MICROPHONE = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
@@ -74,32 +71,6 @@ def test_missing_settings_are_named(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["serve.py"])
     with pytest.raises(SystemExit, match="Set LIVEKIT_URL, LIVEKIT_API_KEY"):
         captions.main()
-
-
-@contextlib.asynccontextmanager
-async def python(log, environment, *arguments):
-    """Yield a function that waits for the program to print a text, and returns all it printed."""
-    with log.open("w") as output:
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, *arguments),
-            cwd=ROOT,
-            env=os.environ | environment,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-
-    async def printed(text):
-        await until(lambda: text in log.read_text() or process.returncode is not None, 120)
-        assert text in log.read_text()
-        return log.read_text()
-
-    try:
-        yield printed
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        await process.wait()
 
 
 @pytest.fixture
