@@ -127,5 +127,5 @@ if __name__ == "__main__":
         create_llm(), create_tts()
     except ValueError as error:
         sys.exit(str(error))
-    with vibeasr.private_server():
+    with vibeasr.private_server(offline_model=None if MINUTES_DIRECTORY else "none"):
         cli.run_app(server)

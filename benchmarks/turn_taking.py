@@ -70,7 +70,7 @@ def addressed(scenario: Scenario) -> Iterator[tuple[Line, Decision]]:
 
 def _answer_next(floor: Floor, now_s: float) -> float:
     if floor.waiting:
-        floor.begin_answer()
+        floor.begin_answer(floor.waiting[0])
         floor.agent_speaks(now_s)
     return now_s + ANSWER_S
 

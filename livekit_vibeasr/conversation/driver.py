@@ -10,7 +10,7 @@ from livekit.agents import AgentSession, UserInputTranscribedEvent
 
 from ..room.listener import RoomListener
 from .facade import FloorSTT
-from .floor.floor import Floor
+from .floor.floor import MAX_WAIT_S, Floor
 from .floor.policy import Decision, Ruling, Turn
 from .floor.turns import Draft
 from .hearing import Hearing
@@ -23,9 +23,6 @@ from .settings import check_agent
 from .tasks import Tasks
 
 logger = logging.getLogger(__name__)
-
-MAX_WAIT_S = 15.0
-"""How long a request waits for one that began earlier and is still being spoken."""
 
 _TAKE_UP_S = 10.0
 
@@ -69,6 +66,9 @@ class Driver:
 
     async def aclose(self) -> None:
         await self._tasks.aclose()
+        # The session may go on, and would wait for ever on a pause or on half a turn.
+        self._replies.give_way(False)
+        self._facade.withdraw()
 
     def stop_reply(self) -> None:
         """Stop what is being said, and the reply to a turn that the session is just taking in."""
@@ -108,11 +108,15 @@ class Driver:
         if not (self._floor.answering or self._replies.handing_off):
             await self._history.update(self._session.current_agent)
         drafts = [draft for draft, _ in requests]
+        unfinished = [draft.turn for draft in drafts]
         if self._delivering or self._replies.active or self._replies.handing_off:
             self._preview(None)
-        elif self._floor.waiting and not self._must_wait(self._floor.waiting[0], drafts):
-            self._deliver(self._floor.begin_answer())
+        elif request := self._floor.next_request(unfinished, self._listener.now_s):
+            self._floor.begin_answer(request)
+            self._deliver(request)
         else:
+            if self._session.user_state == "listening":
+                self._session.reset_away_timer()  # Set from here, it fires in nobody's turn.
             self._preview(drafts[0] if drafts else None)
 
     def _follow_session(self) -> None:
@@ -121,6 +125,7 @@ class Driver:
         if not (self._delivering and owner is None) and owner != floor.answering:
             floor.agent_finished(now_s)
             floor.answering = owner
+        floor.agent_works(self._delivering or bool(active), now_s)
         allowed = self._session.options.interruption["enabled"]
         floor.interruptible = all(r.allow_interruptions for r in active) if active else allowed
         floor.agent_said = self._replies.text
@@ -143,15 +148,6 @@ class Driver:
         # The newest word proves nothing yet: "Nova" may go on "said so".
         settled = replace(draft.turn, text=draft.turn.text.rpartition(" ")[0])
         return draft.paused or bool(settled.text and self._hearing.consider(settled).answers)
-
-    def _must_wait(self, request: Turn, drafts: list[Draft]) -> bool:
-        """Whether an earlier request is still being spoken, or this one is being added to."""
-        patient = self._listener.now_s < request.end_s + MAX_WAIT_S
-        return any(
-            draft.turn.speaker.id == request.speaker.id
-            or (patient and draft.turn.start_s < request.start_s)
-            for draft in drafts
-        )
 
     def _preview(self, draft: Draft | None) -> None:
         self._withdraw_unless(draft.turn if draft else None)

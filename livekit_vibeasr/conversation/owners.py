@@ -8,6 +8,7 @@ import contextvars
 import weakref
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from livekit.agents import AgentSession, SpeechCreatedEvent, UserInputTranscribedEvent
@@ -17,11 +18,18 @@ from livekit.agents.voice.events import ToolExecutionUpdatedEvent
 from ..core.utterance import Speaker
 
 
+@dataclass
+class _Owner:
+    """A reply and its tasks share one."""
+
+    speaker: Speaker | None
+
+
 class Owners:
     def __init__(self) -> None:
-        self._current = contextvars.ContextVar[Speaker | None]("speaker", default=None)
+        self._current = contextvars.ContextVar[_Owner]("owner")
         self._offered: dict[str, Speaker] = {}
-        self._replies = weakref.WeakKeyDictionary[SpeechHandle, Speaker | None]()
+        self._replies = weakref.WeakKeyDictionary[SpeechHandle, _Owner]()
         self._calls: deque[tuple[str, Speaker | None]] = deque(maxlen=256)
 
     def follow(self, session: AgentSession[Any]) -> None:
@@ -30,10 +38,10 @@ class Owners:
         session.on("tool_execution_updated", self._on_tool)
 
     def current(self) -> Speaker | None:
-        return self._current.get()
+        return self._current.get(_Owner(None)).speaker
 
     def of(self, reply: SpeechHandle) -> Speaker | None:
-        return self._replies.get(reply)
+        return self._replies.get(reply, _Owner(None)).speaker
 
     def offer(self, speaker: Speaker) -> None:
         """Note the speaker of a transcript that is on its way to the session."""
@@ -41,15 +49,16 @@ class Owners:
 
     def run_as(self, speaker: Speaker, work: Callable[[], object]) -> None:
         context = contextvars.copy_context()
-        context.run(self._current.set, speaker)
+        context.run(self._current.set, _Owner(speaker))
         context.run(work)
 
     def _on_transcript(self, event: UserInputTranscribedEvent) -> None:
         """Runs in the session's own task, from which the turn's tasks descend."""
-        self._current.set(self._offered.get(event.speaker_id or ""))
+        self._current.set(_Owner(self._offered.get(event.speaker_id or "")))
 
     def _on_speech(self, event: SpeechCreatedEvent) -> None:
-        self._replies[event.speech_handle] = self.current()
+        owner = self._replies[event.speech_handle] = _Owner(self.current())
+        self._current.set(owner)
 
     def _on_tool(self, event: ToolExecutionUpdatedEvent) -> None:
         """One reply may report on several people's background tools. It is then nobody's."""
@@ -63,6 +72,6 @@ class Owners:
                 if any(each.startswith(f"{call_id}_") for each in update.update_ids)
             }
             if len(people) > 1:
-                for reply in self._replies:
+                for reply, owner in self._replies.items():
                     if reply.id == update.speech_id:
-                        self._replies[reply] = None
+                        owner.speaker = None

@@ -1,14 +1,11 @@
 """agents/assistant.py: its tool in a session, and the whole worker in a real room."""
 
-import asyncio
 import contextlib
 import io
 import json
-import os
-import subprocess
-import sys
+import runpy
 import wave
-from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 from aiohttp import web
@@ -18,6 +15,7 @@ from livekit import api
 from agents import assistant
 from tests.support.conversations import call as tool_call
 from tests.support.conversations import user_lines
+from tests.support.programs import python
 from tests.support.rooms import ServerStage
 from tests.support.serving import free_port, serve, until
 from tests.support.tones import ToneEngine, say
@@ -51,6 +49,17 @@ def test_a_missing_llm_is_named(monkeypatch):
         assistant.create_llm()
 
 
+@pytest.mark.parametrize(("directory", "offline_model"), [("", "none"), ("meetings", None)])
+def test_the_offline_model_is_loaded_only_for_minutes(monkeypatch, directory, offline_model):
+    monkeypatch.setenv("VIBEASR_LLM_URL", "http://127.0.0.1:9/v1")
+    monkeypatch.setenv("VIBEASR_LLM_MODEL", "any")
+    monkeypatch.setenv("ASSISTANT_MINUTES_DIRECTORY", directory)
+    monkeypatch.setattr("livekit_vibeasr.private_server", private_server := MagicMock())
+    monkeypatch.setattr("livekit.agents.cli.run_app", MagicMock())
+    runpy.run_path(assistant.__file__, run_name="__main__")
+    private_server.assert_called_once_with(offline_model=offline_model)
+
+
 async def complete(request):
     last = (await request.json())["messages"][-1]
     function = {"name": "to_do_list", "arguments": '{"action": "add", "item": "milk"}'}
@@ -80,26 +89,6 @@ async def models(spoken):
         yield str(server.make_url("/v1"))
 
 
-@contextlib.asynccontextmanager
-async def worker(environment, log):
-    command = [sys.executable, str(Path(assistant.__file__)), "start"]
-    environment = os.environ | environment | {"ASSISTANT_HEALTH_PORT": str(free_port())}
-    with (
-        log.open("w") as output,
-        subprocess.Popen(command, env=environment, stdout=output, stderr=output) as process,
-    ):
-        try:
-            await until(lambda: "registered worker" in log.read_text() or process.poll(), 120)
-            yield
-        finally:
-            process.terminate()
-            try:
-                await asyncio.to_thread(process.wait, 30)
-            finally:
-                process.kill()
-                print(log.read_text())
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("has_tts", [False, True])
 async def test_the_worker_answers_beside_a_note_taker(livekit_server, tmp_path, has_tts):
@@ -111,12 +100,14 @@ async def test_the_worker_answers_beside_a_note_taker(livekit_server, tmp_path, 
             "VIBEASR_LLM_MODEL": "any",
             "VIBEASR_TTS_URL": url if has_tts else "",
             "ASSISTANT_MINUTES_DIRECTORY": str(tmp_path / "meetings"),
+            "ASSISTANT_HEALTH_PORT": str(free_port()),
         }
         async with (
-            worker(environment, tmp_path / "worker.log"),
+            python(tmp_path / "worker.log", environment, "agents/assistant.py", "start") as printed,
             livekit_server.api() as client,
             contextlib.aclosing(stage),
         ):
+            await printed("registered worker")
             ana, ben = await stage.join("ana", "Ana"), await stage.join("ben", "Ben")
             ana.room.on("track_published", lambda track: track.set_subscribed(True))
             ana.room.register_text_stream_handler(

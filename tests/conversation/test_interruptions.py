@@ -95,6 +95,17 @@ async def test_someone_can_interrupt_through_their_own_echo(speaking):
     assert (await speaking.decide("ana", text)).action == "interrupt"
 
 
+async def test_words_scattered_through_a_long_reply_are_no_echo(new_call):
+    reply = (
+        "Here is what I found about flights. There are two in the morning and one late at night, "
+        "and all of them stop in Lima on the way. The price includes one bag."
+    )
+    call = await new_call(answer=lambda _: reply).start()
+    await call.hold_reply("ana", "Nova, find flights.")
+    assert (await call.decide("ben", "There are two in a morning")).action == "ignore"
+    assert (await call.decide("ana", "What about the price?")).action == "interrupt"
+
+
 async def test_repeating_one_of_the_agents_choices_is_an_answer(new_call):
     call = await new_call(answer=lambda _: "Green tea or black coffee?").start()
     await call.ask("ana", "Nova, get me a drink.")

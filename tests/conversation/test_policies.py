@@ -6,7 +6,7 @@ import pytest
 
 from examples.custom_policy import HandsUp
 from examples.private_replies import CARDS, Dealer
-from livekit_vibeasr import Addressed, Conversation, FloorPolicy, Host, OpenFloor, Speaker
+from livekit_vibeasr import Addressed, Conversation, Decision, FloorPolicy, Host, OpenFloor, Speaker
 from livekit_vibeasr.conversation import judge
 from tests.support.conversations import calling
 from tests.support.serving import until
@@ -152,7 +152,9 @@ async def test_the_private_replies_example(new_call):
     assert not any(card in json.dumps(call.session.history.to_dict()) for card in CARDS)
 
 
-@pytest.mark.parametrize("decide", [lambda *_: 1 / 0, lambda *_: True])
+@pytest.mark.parametrize(
+    "decide", [lambda *_: 1 / 0, lambda *_: True, lambda *_: Decision("reply", "no such action")]
+)
 async def test_a_failing_policy_listens_and_says_so(new_call, caplog, expects_errors, decide):
     call = await new_call(type("Broken", (FloorPolicy,), {"decide": decide})()).start()
     assert (await call.decide("ana", "My PIN is 1234.")).reason == "the policy failed"

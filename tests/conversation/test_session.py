@@ -97,6 +97,21 @@ async def test_everyones_chat_takes_turns_like_speech(new_call):
     ]
 
 
+async def test_typing_after_a_waiting_request_does_not_take_its_words_past_the_hook(new_call):
+    class Redacting(Agent):
+        async def on_user_turn_completed(self, turn_ctx, new_message):
+            new_message.content = [new_message.text_content.replace("1234", "****")]
+
+    call = await new_call(vibeasr.OpenFloor()).start(Redacting(instructions=""))
+    await call.hold_reply("ana", "Hello.")
+    await call.decide("ben", "My PIN is 1234.")
+    call.type("ben", "Is it safe?")
+    await until(lambda: len(call.rulings) == 3)
+    call.speaker.release()
+    await call.replied(2)
+    assert call.prompt[-1] == 'Ben: "My PIN is ****. Is it safe?"'
+
+
 async def test_an_overlong_chat_message_is_refused(call):
     call.type("ana", "Nova, read this: " + "word " * 100_000)
     await until(lambda: call.rulings)
@@ -180,6 +195,22 @@ async def test_closing_makes_no_turn_of_half_a_request_and_leaves_no_task(new_ca
     await until(lambda: asyncio.all_tasks() <= before)
     assert not said(call.session, "user")
     assert not call.stage.room.text_handlers
+
+
+async def test_the_session_can_speak_after_the_conversation_closes_mid_request(call):
+    call.begin("ana", "Nova, delete my")
+    await until(lambda: call.session.user_state == "speaking")
+    await call.conversation.aclose()
+    call.session.say("Goodbye.")
+    await call.replied(1)
+
+
+async def test_closing_mid_interruption_does_not_leave_the_agent_paused(call):
+    await call.hold_reply("ana", "Nova, hello.")
+    call.begin("ana", "No, I meant")
+    await until(lambda: call.speaker.paused)
+    await call.listener.aclose()
+    await until(lambda: not call.speaker.paused)
 
 
 @pytest.mark.parametrize(

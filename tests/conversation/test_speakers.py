@@ -20,13 +20,14 @@ class Asking(Agent):
         self.conversation = conversation
         self.entered, self.proceed = asyncio.Event(), asyncio.Event()
         self.proceed.set()
-        self.askers = []
+        self.askers, self.current = [], []
 
     @function_tool
     async def who(self, context: RunContext):
         """Say who is asking."""
         self.entered.set()
         await self.proceed.wait()
+        self.current.append(self.conversation.current_speaker)
         self.askers.append(self.conversation.speaker_of(context))
         return self.askers[-1].name
 
@@ -34,7 +35,8 @@ class Asking(Agent):
 @pytest.fixture
 async def call(new_call):
     call = new_call(answer=calling("who"))
-    return await call.start(Asking(call.conversation))
+    yield await call.start(Asking(call.conversation))
+    call.agent.proceed.set()  # A closing session waits for its tools.
 
 
 async def test_a_tool_gets_the_identity_and_the_attributes(call):
@@ -85,6 +87,21 @@ async def test_a_tool_that_outlasts_its_interruption_keeps_its_speaker(new_call)
     call.agent.proceed.set()
     await until(lambda: len(call.llm.requests) == 2)
     assert [speaker.name for speaker in call.agent.askers] == ["Ana"]
+
+
+async def test_a_call_by_name_takes_the_floor_from_a_tool_that_hangs(call):
+    call.agent.proceed.clear()
+    call.say("ana", "Nova, who am I?")
+    await call.agent.entered.wait()
+    hanging = call.session.current_speech
+    call.skip(11)
+    assert (await call.decide("carla", "Is it stuck?")).action == "listen"
+    assert (await call.decide("ben", "Nova, who am I?")).action == "interrupt"
+    assert hanging.interrupted
+
+    call.agent.proceed.set()
+    await call.replied(1)
+    assert call.replies == ["Ben"]
 
 
 async def test_a_preemptive_reply_is_reused_and_acts_for_its_speaker(call):
@@ -146,6 +163,22 @@ async def test_a_reply_that_nobody_asked_for_acts_for_nobody(call):
     assert "no one person" in call.replies[-1]
 
 
+async def test_a_reply_to_silence_does_not_act_for_whoever_spoke_last(new_call):
+    call = new_call(answer=calling("who"), session={"user_away_timeout": 0.3})
+    await call.start(Asking(call.conversation))
+    await call.settle()
+    await call.join("dev", "Dev")
+
+    @call.session.on("user_state_changed")
+    def prompt(event):
+        if event.new_state == "away" and call.replies == ["Ana"]:
+            call.session.generate_reply(instructions="Ask if anyone is there.")
+
+    call.say("ana", "Nova, who am I?")
+    await call.replied(2)
+    assert "no one person" in call.replies[1]
+
+
 @pytest.mark.parametrize(("people", "acts_for"), [(["ana"], ["Ana"]), (["ana", "ben"], [])])
 async def test_the_report_on_background_tools_acts_for_one_person_or_nobody(
     new_call, people, acts_for
@@ -177,6 +210,7 @@ async def test_the_report_on_background_tools_acts_for_one_person_or_nobody(
     await call.replied(len(people) + 2)
     assert call.agent.entered.is_set()
     assert [speaker.name for speaker in call.agent.askers] == acts_for
+    assert call.agent.current == (call.agent.askers or [None])
 
 
 async def test_an_agent_task_inside_a_tool_gets_its_turns(new_call):

@@ -149,3 +149,22 @@ async def test_leaving_mid_sentence_frees_the_floor_and_the_last_words_are_conte
 async def test_the_session_outlives_its_first_participant(call):
     await call.people["ana"].leave()
     assert await call.ask("ben", "Nova, are you there?") == "Yes, Ben."
+
+
+async def test_someone_who_keeps_adding_to_their_request_holds_up_the_next_only_so_long(new_call):
+    call = await new_call(OpenFloor()).start()
+    await call.hold_reply("ana", "What time is it?")
+    await call.decide("ben", "Take this down.")
+    await call.decide("carla", "What day is it?")
+    call.begin("ben", "First of all")
+    call.speaker.release()
+    await call.replied(1)
+    for _ in range(4):
+        assert len(call.llm.requests) == 1
+        call.skip(4)
+        call.begin("ben", "First of all we")
+        await call.settle()
+    await call.replied(2)
+
+    await call.ask("ben", "First of all we eat.")
+    assert call.replies == ["Yes, Ana.", "Yes, Carla.", "Yes, Ben."]

@@ -8,6 +8,7 @@ import contextlib
 import functools
 
 import numpy as np
+import onnxruntime
 import pytest
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, AgentSession, tts
 
@@ -37,7 +38,10 @@ LINES = {
 }
 
 
-voice = functools.cache(lambda name: piper.load(piper.VOICES[name]))
+@functools.cache
+def voice(name):
+    onnxruntime.set_seed(0)  # Piper would otherwise say each line differently in every run.
+    return piper.load(piper.VOICES[name])
 
 
 @functools.cache
@@ -112,8 +116,8 @@ async def test_the_assistant_takes_turns_with_three_voices(stage, stage_server):
         def replies():
             return [m for m in session.history.messages() if m.role == "assistant"]
 
-        async def story_begins(earlier_replies):
-            await until(lambda: len(replies()) == earlier_replies, 60)
+        async def story_begins():
+            await until(lambda: session.current_speech and not session.current_speech.interrupted)
             await until(lambda: session.agent_state == "speaking", 60)
             await asyncio.sleep(0.5)
             return session.current_speech
@@ -132,7 +136,7 @@ async def test_the_assistant_takes_turns_with_three_voices(stage, stage_server):
             assert any("report" in line for line in user_lines(session.llm.requests[-1]))
 
             await say("story")
-            story = await story_begins(2)
+            story = await story_begins()
             await say("bystander")
             await say("backchannel")
             await play("Clara", speak("John", STORY) // 2)
@@ -141,10 +145,11 @@ async def test_the_assistant_takes_turns_with_three_voices(stage, stage_server):
 
             await say("holder")
             assert story.interrupted
-            story = await story_begins(3)
+            story = await story_begins()
             await say("by name")
             assert story.interrupted
             await until(lambda: replies()[-1].text_content == "Certainly, Maya.", 60)
         finally:
             for ruling in rulings:
-                print(ruling.turn.speaker.name, repr(ruling.turn.text), ruling.decision)
+                turn = ruling.turn
+                print(f"{turn.start_s:5.1f} {turn.speaker.name}: {turn.text!r} {ruling.decision}")

@@ -51,7 +51,7 @@ class EchoGuard:
         ]
         if not during or turn.end_s > during[-1].end_s + DELAY_S:
             return False
-        said = [word.text for speech in during for word in split(speech.text)]
+        said = _passage(heard, [word.text for speech in during for word in split(speech.text)])
         matched = 0
         for tag, start, end, *_ in difflib.SequenceMatcher(None, heard, said, False).get_opcodes():
             if tag == "equal":
@@ -59,3 +59,9 @@ class EchoGuard:
             elif end - start >= _OWN_WORDS or self._calls.intersection(heard[start:end]):
                 return False
         return matched >= _MATCHED * len(heard)
+
+
+def _passage(heard: list[str], said: list[str]) -> list[str]:
+    """Return the stretch that `heard` may be: somewhere, a long reply has most common words."""
+    before, at, _ = difflib.SequenceMatcher(None, heard, said, False).find_longest_match()
+    return said[max(0, at - 2 * before - 2) : at + 2 * (len(heard) - before) + 2]

@@ -11,6 +11,12 @@ from .echo import EchoGuard
 from .policy import Decision, FloorPolicy, Ruling, Scene, Turn
 from .turns import MAX_CHARS
 
+MAX_WAIT_S = 15.0
+"""How long a request waits for one that began earlier and is still being spoken."""
+
+_PATIENCE_S = 10.0
+"""After this long at one reply, the agent can be interrupted though silent: a tool may hang."""
+
 _EAGER_S = 0.5
 """A "yes" this close to the end of a reply answers it, and an earlier one only shows attention."""
 
@@ -37,6 +43,7 @@ class Floor:
         self._answered_s: dict[str, float] = {}
         self._recent: deque[Ruling] = deque(maxlen=20)
         self._speaking_since_s: float | None = None
+        self._working_since_s = float("inf")
         self._quiet_since_s = float("-inf")
 
     def join(self, people: Iterable[Speaker]) -> None:
@@ -69,7 +76,8 @@ class Floor:
         holds_floor = self.answering is not None and self.answering.id == turn.speaker.id
         # Someone who began before the agent did is not talking over it, and so waits.
         over_agent = self._speaking_since_s is not None and turn.start_s >= self._speaking_since_s
-        interrupts = holds_floor or (decision.action == "interrupt" and over_agent)
+        overdue = turn.start_s > self._working_since_s + _PATIENCE_S
+        interrupts = holds_floor or (decision.action == "interrupt" and (over_agent or overdue))
         return replace(
             decision, action="interrupt" if interrupts and self.interruptible else "answer"
         )
@@ -84,15 +92,28 @@ class Floor:
             return
         if earlier := self._waiting_from(turn.speaker):
             self.waiting.remove(earlier)
-            turn = replace(turn, text=f"{earlier.text} {turn.text}", start_s=earlier.start_s)
+            text, typed = f"{earlier.text} {turn.text}", earlier.typed and turn.typed
+            turn = replace(turn, text=text, start_s=earlier.start_s, typed=typed)
         later = (n for n, other in enumerate(self.waiting) if other.start_s > turn.start_s)
         place = 0 if decision.action == "interrupt" else next(later, len(self.waiting))
         self.waiting.insert(place, turn)
 
-    def begin_answer(self) -> Turn:
-        turn = self.waiting.pop(0)
-        self.answering = turn.speaker
-        return turn
+    def next_request(self, unfinished: list[Turn], now_s: float) -> Turn | None:
+        """Return the request to answer now, given those that are still being spoken."""
+        for place, request in enumerate(self.waiting):
+            if any(turn.speaker.id == request.speaker.id for turn in unfinished):
+                continue
+            behind = place or any(turn.start_s < request.start_s for turn in unfinished)
+            if not behind or now_s >= request.end_s + MAX_WAIT_S:
+                return request
+        return None
+
+    def begin_answer(self, request: Turn) -> None:
+        self.waiting.remove(request)
+        self.answering = request.speaker
+
+    def agent_works(self, working: bool, at_s: float) -> None:
+        self._working_since_s = min(self._working_since_s, at_s) if working else float("inf")
 
     def agent_speaks(self, at_s: float) -> None:
         if self._speaking_since_s is None:

@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from ...core.utterance import Speaker
 
 if TYPE_CHECKING:
     from livekit.agents.llm import LLM
+
+Action = Literal["answer", "interrupt", "listen", "unsure", "ignore"]
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,12 @@ class Decision:
             LLM, and without one is "listen". "ignore" keeps nothing.
     """
 
-    action: Literal["answer", "interrupt", "listen", "unsure", "ignore"]
+    action: Action
     reason: str
+
+    def __post_init__(self) -> None:
+        if self.action not in get_args(Action):
+            raise ValueError(f"action must be one of {', '.join(get_args(Action))}")
 
     @property
     def answers(self) -> bool:
