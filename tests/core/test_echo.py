@@ -72,6 +72,16 @@ def test_echo_is_removed_and_its_source_untouched(ana, lag_s, level_db):
     assert np.array_equal(cleaned["ana"], tracks["ana"])
 
 
+@pytest.mark.parametrize("lag_s", [0.11, 0.12, 0.13, 0.14])
+def test_a_leak_found_in_a_sliver_of_an_onset_is_not_underrated(golden, lag_s):
+    sentence = read_audio(golden / "clips/meeting.wav")[: to_samples(3.6)]
+    voice = np.pad(sentence, (300, LENGTH - len(sentence) - 300))
+    echo = leak(voice, Echo(lag_s=(lag_s, lag_s)), np.random.default_rng(0))
+    tracks = microphones(ana=voice, ben=echo)
+
+    assert ratio_db(remove_echo(tracks)["ben"], tracks["ben"], span(0)) < -15
+
+
 def test_echo_is_removed_after_opus(ana):
     tracks = microphones(ana=ana, ben=echo_of(ana))
     tracks = {name: through_opus(pcm) for name, pcm in tracks.items()}

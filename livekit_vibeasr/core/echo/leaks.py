@@ -26,6 +26,7 @@ _FOUND = 0.4
 _FLOOR = -1.0
 _CEILING = 4.0
 _MATCH = 0.08  # the vote of a block that is mostly echo
+_LEVELLING = 5  # matches that set a leak's level: the first may hold a mere sliver of an onset
 _CARRIES = 400  # a voice 26 dB over another track's noise would be heard there, if it leaked
 _DOUBLE_TALK = 6.0
 _PROBATION = 50  # blocks of a voice, after which a leak is ruled out, unless silence did so
@@ -47,6 +48,7 @@ class Leaks(Table):
         self.lag: Ints = np.zeros((0, 0), np.intp)
         self.gain: Floats = np.zeros((0, 0, NUM_BANDS), np.float32)
         self._trials: Ints = np.zeros((0, 0), np.intp)  # blocks in which a leak could show
+        self._totals: Floats = np.zeros((0, 0, 2), np.float32)  # power heard and sent, in matches
         self._evidence: Floats = np.zeros((0, 0, len(_LAGS)), np.float32)
 
     def observe(self, history: History, doubted: Flags) -> None:
@@ -106,8 +108,9 @@ class Leaks(Table):
         sent = reverberate(history, source, lag) + TINY
         heard = history.bands[copy, np.maximum(-lag, 0)] + TINY
         count = self.matches[source, copy, None]
-        overall = heard.sum(axis=1, keepdims=True) / sent.sum(axis=1, keepdims=True)
-        gain = np.where(count, self.gain[source, copy], overall)
+        totals = np.stack([heard.sum(axis=1), sent.sum(axis=1)], axis=1)
+        self._totals[source, copy] = totals = totals + self._totals[source, copy] * (count > 0)
+        gain = np.where(count < _LEVELLING, totals[:, :1] / totals[:, 1:], self.gain[source, copy])
         error = (heard / sent / gain).clip(1 / 3, 3)
         self.gain[source, copy] = gain * error ** np.maximum(1 / (count + 3), 0.05)
         self.matches[source, copy] += 1
