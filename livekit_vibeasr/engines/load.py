@@ -19,7 +19,7 @@ CPU_MODEL = "nvidia/parakeet-tdt-0.6b-v3"
 CPU_MODEL_REVISION = "541d1f99c6b0c3cd0b11a95167540bb8edefd82b"
 
 GPU_MODEL_BYTES = 20 * 2**30
-"""The 7B's weights take 16 GiB in bfloat16; the rest is for KV caches and activations."""
+"""The 7B's weights take 15.5 GiB in bfloat16; the rest is for KV caches and activations."""
 
 OFFLINE_MODEL_BYTES = 22 * 2**30
 """Its weights take 15.5 GiB, and an hour's KV cache 3.5."""
