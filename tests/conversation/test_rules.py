@@ -50,6 +50,20 @@ def test_an_everyday_word_is_the_name_only_before_a_comma_and_a_request():
     assert not decide("Never, I hate it.").answers
 
 
+@pytest.mark.parametrize(
+    ("text", "answered"),
+    [
+        ("Not yet, I asked, Nover about the numbers yesterday.", False),
+        ("We told, Nova, about the delay.", False),
+        ("I wanted to ask, Nova, about the numbers.", True),
+        ("That is not what I asked, Nova, I meant Friday.", True),
+        ("As I asked, Nova, in dollars please.", True),
+    ],
+)
+def test_a_stray_comma_does_not_make_a_call_of_a_report(text, answered):
+    assert decide(text).answers == answered
+
+
 def test_a_person_with_the_agents_own_name_makes_it_unsure():
     assert decide("Nova, can you check?", other="Nova").action == "unsure"
 

@@ -29,7 +29,7 @@ LINES = {
     "reply": ("John", "Not yet. I asked Nova about the numbers yesterday."),
     "about": ("Clara", "Nova said the numbers were fine."),
     "first": ("Maya", "Nova, what time is the meeting?"),
-    "second": ("John", "Hey Nova, could you tell me which room we have booked for it?"),
+    "second": ("John", "Nova, could you tell me which room we have booked for it?"),
     "story": ("Clara", "Nova, tell us a story."),
     "bystander": ("John", "I think I will get some more coffee."),
     "backchannel": ("Clara", "Oh, I see."),

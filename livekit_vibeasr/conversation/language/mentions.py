@@ -119,7 +119,7 @@ class _Mention:
         return use if plain else "unclear" if punctuated else None
 
     def _by_position(self) -> Use | None:
-        if self.name.text != self.name.head or self._is_quoted():
+        if self.name.text != self.name.head or self._is_quoted() or self._is_reported():
             return "mentioned"
         if self.name.text in en.EVERYDAY and not (self.set_off_before and self.set_off_after):
             # Someone named Will or Mark is not called by "will it rain" or "mark it done".
@@ -137,6 +137,15 @@ class _Mention:
         if not size or not speaker or speaker in (["as", "i"], ["like", "i"]):
             return False
         return self.greeted or (bool(self.after) and not self.name.ends_sentence)
+
+    def _is_reported(self) -> bool:
+        """As in "I asked, Nova about it": a recogniser puts a comma at any breath."""
+        if not (self.before and self.after) or self.name.ends_sentence:
+            return False
+        verb = self.before[-1].text
+        past = verb in en.TAKE_A_PERSON and (verb.endswith("ed") or verb in en.PAST_TENSES)
+        goes_on = self.after[0].text in en.PREPOSITIONS | en.TIMES
+        return past and goes_on and not is_request(self.after)
 
     def _alone(self) -> Use:
         """Between punctuation it is called, unless it is in a list or names a role."""
