@@ -59,11 +59,6 @@ async def table(speech: Path) -> None:
     await score("read-english, shuffled", [conversations.round_table(speech / "read-english")])
 
 
-async def meetings(speech: Path) -> None:
-    for name in ("meetings", "phone-chat"):
-        await score(name, conversations.recorded(speech / name))
-
-
 async def alone(speech: Path) -> None:
     for name, recordings in (
         ("read-english", conversations.monologues(speech / "read-english")),
@@ -124,11 +119,11 @@ def _speaker_of(said: Utterance, call: Conversation) -> str:
     return overlap_s.most_common(1)[0][0]
 
 
-PARTS = {part.__name__: part for part in (calls, table, meetings, alone, labels, names)}
+PARTS = {part.__name__: part for part in (calls, table, alone, labels, names)}
 
 
 def main(speech: Path, parts: Annotated[list[str] | None, typer.Argument()] = None) -> None:
-    """The parts are calls, table, meetings, alone, labels and names. All run by default."""
+    """The parts are calls, table, alone, labels and names. All run by default."""
     for part in [PARTS[name] for name in parts or PARTS]:
         asyncio.run(part(speech))
 
