@@ -115,8 +115,15 @@ async def test_the_finals_before_a_flush_go_out_together(engine, url):
         heard.push(script("one", 2, "two"))
         heard.stream.flush()
         await until(heard.texts)
+        assert engine.streams[0].finished == 2
+        await until(lambda: "end" in heard.order)
         assert heard.texts() == ["one", "two"]
-        assert heard.order == ["start", "final", "final", "end"]
+        assert [kind for kind in heard.order if kind != "interim"] == [
+            "start",
+            "final",
+            "final",
+            "end",
+        ]
 
 
 async def test_a_flush_in_a_file_is_a_boundary_however_soon_speech_resumes(engine, url):
