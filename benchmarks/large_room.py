@@ -9,6 +9,7 @@ this process too, and count. The engine answers at once, in another process.
 import argparse
 import asyncio
 import contextlib
+import random
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,10 +23,11 @@ from livekit_vibeasr import STT, RoomListener
 from livekit_vibeasr.core.audio import SAMPLE_RATE, Pcm, to_pcm, to_samples
 from livekit_vibeasr.media import read_audio
 from livekit_vibeasr.stt.frames import to_frame
-from tests.support.rooms import LocalStage
+from tests.support.rooms import LocalPerson, LocalStage
 
 TALKERS = 3
-WARM_UP_S = 20
+WARM_UP_S = 10
+REFILL_S = 3
 
 
 @dataclass
@@ -35,20 +37,28 @@ class Cost:
     memory_mb: list[float]
 
 
+async def loop(person: LocalPerson, pcm: Pcm) -> None:
+    """A source's cost grows with its queue, and with each call that waits for room in it."""
+    size = to_samples(REFILL_S)
+    while True:
+        await person.source.capture_frame(to_frame(np.resize(pcm, size)))
+        pcm = np.roll(pcm, -size)
+        await asyncio.sleep(person.source.queued_duration - random.uniform(1, REFILL_S))
+
+
 async def measure(
     url: str, voices: list[Pcm], num_tracks: int, seconds: float, noise_dbfs: float
 ) -> Cost:
-    length_s = WARM_UP_S + seconds + 10
-    stage, rng = LocalStage(queue_s=length_s + 1), np.random.default_rng(0)
+    stage, rng = LocalStage(queue_s=3 * REFILL_S), np.random.default_rng(0)
     noises = [
         to_pcm(rng.normal(0, 10 ** (noise_dbfs / 20), 3 * SAMPLE_RATE)) for _ in range(num_tracks)
     ]
     cost = Cost(0.0, [], [])
     async with contextlib.aclosing(RoomListener(STT(url=url), captions=False)) as listener:
-        # All the audio is queued first: a waiting `capture_frame` is woken by every frame.
-        for number, pcm in enumerate([*voices, *noises][:num_tracks]):
-            person = await stage.join(f"person-{number}")
-            await person.source.capture_frame(to_frame(np.resize(pcm, to_samples(length_s))))
+        playing = [
+            asyncio.create_task(loop(await stage.join(f"person-{number}"), pcm))
+            for number, pcm in enumerate([*voices, *noises][:num_tracks])
+        ]
         await listener.start(stage.room)
         await asyncio.sleep(WARM_UP_S)
         listener.on("speech_ended", lambda edge: cost.delays_s.append(listener.now_s - edge.at_s))
@@ -57,6 +67,8 @@ async def measure(
             await asyncio.sleep(seconds / 4)
             cost.memory_mb.append(psutil.Process().memory_info().rss / 1e6)
         cost.cores = (time.process_time() - began_cpu) / (time.monotonic() - began)
+        for task in playing:
+            task.cancel()
     await stage.aclose()
     return cost
 
