@@ -118,6 +118,7 @@ class RoomListener(rtc.EventEmitter[EventName]):
             source.add_shutdown_callback(self._close_with_job)
         self.room = room
         room.on("disconnected", self._on_disconnected)
+        room.on("connection_state_changed", self._on_connection_state)
         if self._captions:
             self._captioner = asyncio.create_task(publish_captions(room, self._subscribe()))
         self._watcher = RoomWatcher(room, self._roster, self)
@@ -234,6 +235,11 @@ class RoomListener(rtc.EventEmitter[EventName]):
     def _on_disconnected(self) -> None:
         self._begin_closing(CLOSE_TIMEOUT_S)
 
+    def _on_connection_state(self, state: rtc.ConnectionState.ValueType) -> None:
+        """After the agent's own `disconnect()`, this is sometimes the only event."""
+        if state == rtc.ConnectionState.CONN_DISCONNECTED:
+            self._on_disconnected()
+
     async def _close_with_job(self) -> None:
         await self.aclose()
 
@@ -245,6 +251,7 @@ class RoomListener(rtc.EventEmitter[EventName]):
         self.stt.off("options_updated", self._reconfigure)
         if self.room and self._watcher:
             self.room.off("disconnected", self._on_disconnected)
+            self.room.off("connection_state_changed", self._on_connection_state)
             watcher, self._watcher = self._watcher, None
             await watcher.aclose()
         for key in list(self._desk.channels):

@@ -235,6 +235,15 @@ async def test_a_disconnect_ends_iteration_after_the_last_words(stage):
         assert [u.text async for u in utterances if u.is_final] == ["one two three"]
 
 
+async def test_a_disconnect_that_only_changes_the_state_closes_the_listener_too():
+    stage = LocalStage()
+    async with listening(stage.room) as heard:
+        closed = []
+        heard.listener.on("closed", lambda: closed.append(True))
+        stage.room.emit("connection_state_changed", rtc.ConnectionState.CONN_DISCONNECTED)
+        assert await until(lambda: closed, 5)
+
+
 async def test_the_listener_closes_with_its_job():
     stage = LocalStage()
     async with serve(ToneEngine()) as server:
