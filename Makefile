@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WORKERS ?= 3
 BIN := .venv/bin
 
 .PHONY: demo test test-long test-vllm lint scorers
@@ -8,7 +9,7 @@ demo: .venv/.server
 
 # Many tests wait on audio in real time, so three run at once even on two cores.
 test: .venv/.models
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n $(WORKERS) --dist loadgroup
 
 test-long: .venv/.models
 	$(BIN)/pytest -m slow --timeout 1800

@@ -10,6 +10,7 @@ from livekit.agents import Agent, AgentSession
 
 from livekit_vibeasr import STT, turn_handling
 from livekit_vibeasr.core.audio import to_pcm, to_samples, to_waveform
+from livekit_vibeasr.engines.base import Priority
 from livekit_vibeasr.media import read_audio
 from tests.support.serving import serve, tone_stt, until
 from tests.support.sessions import Microphone, ScriptedLLM
@@ -69,14 +70,16 @@ async def test_labels_count_only_on_a_shared_microphone_and_can_go_into_the_text
 async def test_guesses_and_drafts_change_nothing_on_real_speech(engine, data, keep_context):
     track = sorted((data / "speech/bank-calls").glob("*.flac"))[0]
     pcm = np.concatenate(list(read_audio(track)))[: to_samples(25)]
-    spy = Spy(engine)
+    spy, engine.interim_rest = Spy(engine), 0.0
     async with (
         serve(engine) as server,
         Recorded(STT(url=server.url, keep_context=keep_context).stream()) as heard,
     ):
         for piece in np.array_split(pcm, 100):
             heard.push(piece)
-            await asyncio.sleep(0.03)
+            for _ in range(6):  # Let the piece arrive and its guess finish, however slowly.
+                await asyncio.sleep(0.005)
+                await engine.thread.run(lambda: None, Priority.OFFLINE)
         await heard.finish()
 
     committed = spy.streams[0]
