@@ -17,14 +17,14 @@ if TYPE_CHECKING:
     from .conversation.floor.policy import Ruling as Ruling
     from .conversation.floor.policy import Scene as Scene
     from .conversation.floor.policy import Turn as Turn
-    from .core.utterance import Speaker as Speaker
-    from .core.utterance import TimedWord as TimedWord
-    from .core.utterance import Utterance as Utterance
+    from .core.transcript import Gap as Gap
+    from .core.transcript import Speaker as Speaker
+    from .core.transcript import TimedWord as TimedWord
+    from .core.transcript import Utterance as Utterance
     from .notes.hook import write_minutes as write_minutes
     from .notes.minutes import Minutes as Minutes
     from .notes.taker import NoteTaker as NoteTaker
     from .private import private_server as private_server
-    from .room.events import Gap as Gap
     from .room.events import Presence as Presence
     from .room.events import SpeechEdge as SpeechEdge
     from .room.events import TrackAudio as TrackAudio
@@ -40,12 +40,12 @@ _HOMES = {
     "conversation.conversation": ["Conversation"],
     "conversation.floor.policies": ["Addressed", "Host", "OpenFloor"],
     "conversation.floor.policy": ["Decision", "FloorPolicy", "Ruling", "Scene", "Turn"],
-    "core.utterance": ["Speaker", "TimedWord", "Utterance"],
+    "core.transcript": ["Gap", "Speaker", "TimedWord", "Utterance"],
     "private": ["private_server"],
     "notes.hook": ["write_minutes"],
     "notes.minutes": ["Minutes"],
     "notes.taker": ["NoteTaker"],
-    "room.events": ["Gap", "Presence", "SpeechEdge", "TrackAudio", "TrackError"],
+    "room.events": ["Presence", "SpeechEdge", "TrackAudio", "TrackError"],
     "room.listener": ["RoomListener"],
     "stt": ["STT", "SpeechStream", "WebRTCVAD", "turn_handling"],
     "stt.load": ["ServerLoad"],

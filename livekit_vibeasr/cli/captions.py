@@ -9,7 +9,7 @@ from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from ..core.utterance import Utterance
+from ..core.transcript import Utterance
 from . import terminal
 from .formats import Format, text_columns
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 from enum import StrEnum
 
-from ..core.exports import Line, one_line, to_seglst, to_srt, to_vtt
-from ..core.utterance import Utterance
+from ..core.exports import one_line, to_seglst, to_srt, to_vtt
+from ..core.transcript import Utterance
 
 
 class Format(StrEnum):
@@ -22,18 +22,17 @@ class Format(StrEnum):
 
     def render(self, finals: Iterable[Utterance], session_id: str = "") -> str:
         finals = sorted(finals, key=lambda each: each.start_s)
-        lines = [Line(each.speaker.name, each.text, each.start_s, each.end_s) for each in finals]
         match self:
             case Format.TEXT:
                 return "".join("".join(text_columns(each)) + "\n" for each in finals)
             case Format.JSONL:
                 return "".join(_json(each) + "\n" for each in finals)
             case Format.SEGLST:
-                return to_seglst(lines, session_id)
+                return to_seglst(finals, session_id)
             case Format.SRT:
-                return to_srt(lines)
+                return to_srt(finals)
             case Format.VTT:
-                return to_vtt(lines)
+                return to_vtt(finals)
 
 
 def text_columns(utterance: Utterance) -> tuple[str, str, str]:

@@ -10,12 +10,12 @@ from typing import Any
 from livekit.agents import APIError
 
 from ..core.audio import to_seconds
-from ..core.utterance import Utterance
+from ..core.transcript import Gap, Utterance
 from ..media import stated_duration_s
 from ..notes.folder.meeting import check_unused
 from ..notes.taker import NoteTaker
 from ..room import channel
-from ..room.events import Gap, TrackError
+from ..room.events import TrackError
 from ..room.listener import RoomListener
 from ..stt import STT
 from . import terminal

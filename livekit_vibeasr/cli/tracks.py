@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..core.audio import Pcm
 from ..core.exports import one_line
-from ..core.utterance import Speaker
+from ..core.transcript import Speaker
 from ..media import AudioFileError, read_audio
 
 

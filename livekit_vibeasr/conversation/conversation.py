@@ -9,7 +9,7 @@ from livekit.agents import Agent, AgentSession, RunContext, RunResult, ToolError
 from livekit.agents.metrics import STTMetrics
 from livekit.agents.types import TOPIC_CHAT
 
-from ..core.utterance import Speaker
+from ..core.transcript import Speaker
 from ..room.feed import Feed
 from ..room.listener import RoomListener
 from . import settings

@@ -6,7 +6,7 @@ from typing import Any
 
 from livekit import rtc
 
-from ..core.utterance import Utterance
+from ..core.transcript import Utterance
 from ..room.events import EventName, Presence, SpeechEdge
 from ..room.listener import RoomListener
 from .floor.floor import Floor

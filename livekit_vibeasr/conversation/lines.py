@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from ..core.utterance import Speaker
+from ..core.transcript import Speaker
 from .floor.policy import Turn
 
 OVERHEARD = "[overheard]"

@@ -15,7 +15,7 @@ from livekit.agents import AgentSession, SpeechCreatedEvent, UserInputTranscribe
 from livekit.agents.voice import SpeechHandle
 from livekit.agents.voice.events import ToolExecutionUpdatedEvent
 
-from ..core.utterance import Speaker
+from ..core.transcript import Speaker
 
 
 @dataclass

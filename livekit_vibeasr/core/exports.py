@@ -1,47 +1,44 @@
-"""A transcript as subtitles, or as the SegLST that scorers read."""
+"""A transcript as subtitles, or as the SegLST that scorers read.
+
+Where a speaker's name is empty, subtitles show the text alone.
+"""
 
 import html
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
+
+from .transcript import Utterance
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # SubRip has no escapes, so whatever starts a tag or a style gives way to its look-alike.
 _SRT_LOOK_ALIKES = str.maketrans("<>{}\\", "‹›｛｝＼")
 
 
-@dataclass(frozen=True)
-class Line:
-    """What one person said. With an empty `speaker`, subtitles show the text alone."""
-
-    speaker: str
-    text: str
-    start_s: float
-    end_s: float
-
-
-def to_srt(lines: Iterable[Line]) -> str:
+def to_srt(lines: Iterable[Utterance]) -> str:
     cues = []
     for number, line in enumerate(_cues(lines), 1):
-        text = f"{line.speaker}: {line.text}" if line.speaker else line.text
+        name = one_line(line.speaker.name)
+        text = f"{name}: {line.text}" if name else line.text
         cues.append(f"{number}\n{_span(line, ',')}\n{text.translate(_SRT_LOOK_ALIKES)}\n\n")
     return "".join(cues)
 
 
-def to_vtt(lines: Iterable[Line]) -> str:
+def to_vtt(lines: Iterable[Utterance]) -> str:
     cues = ["WEBVTT\n\n"]
     for line in _cues(lines):
-        voice = f"<v {html.escape(line.speaker, quote=False)}>" if line.speaker else ""
+        name = one_line(line.speaker.name)
+        voice = f"<v {html.escape(name, quote=False)}>" if name else ""
         cues.append(f"{_span(line, '.')}\n{voice}{html.escape(line.text, quote=False)}\n\n")
     return "".join(cues)
 
 
-def to_seglst(lines: Iterable[Line], session_id: str = "meeting") -> str:
+def to_seglst(lines: Iterable[Utterance], session_id: str = "meeting") -> str:
     segments = [
         {
             "session_id": session_id,
-            "speaker": line.speaker,
+            "speaker": line.speaker.name,
             "start_time": round(line.start_s, 3),
             "end_time": round(line.end_s, 3),
             "words": line.text,
@@ -56,19 +53,19 @@ def one_line(text: str) -> str:
     return " ".join(_CONTROLS.sub(" ", text).split())
 
 
-def _in_order(lines: Iterable[Line]) -> list[Line]:
+def _in_order(lines: Iterable[Utterance]) -> list[Utterance]:
     return sorted(lines, key=lambda line: line.start_s)
 
 
-def _cues(lines: Iterable[Line]) -> Iterator[Line]:
+def _cues(lines: Iterable[Utterance]) -> Iterator[Utterance]:
     """A cue has some text and no blank line, and ends after it starts."""
     for line in _in_order(lines):
         if text := one_line(line.text):
             start_s = max(0.0, round(line.start_s, 3))
-            yield Line(one_line(line.speaker), text, start_s, max(line.end_s, start_s + 0.001))
+            yield replace(line, text=text, start_s=start_s, end_s=max(line.end_s, start_s + 0.001))
 
 
-def _span(line: Line, decimal_mark: str) -> str:
+def _span(line: Utterance, decimal_mark: str) -> str:
     return f"{_timestamp(line.start_s)} --> {_timestamp(line.end_s)}".replace(".", decimal_mark)
 
 

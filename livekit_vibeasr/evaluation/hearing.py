@@ -9,13 +9,11 @@ from typing import Self
 
 from livekit.agents import NOT_GIVEN, APIConnectOptions, APIError
 
-from ..core.exports import Line
 from ..core.protocol import ModelInfo, Open
-from ..core.utterance import Speaker, Utterance
+from ..core.transcript import Gap, Speaker, Utterance
 from ..media import read_audio
 from ..notes.minutes import Minutes
 from ..notes.taker import NoteTaker
-from ..room.events import Gap
 from ..room.listener import RoomListener
 from ..stt import STT
 from ..stt.options import Endpoint
@@ -33,7 +31,7 @@ class Heard:
         kept_live: How many of the offline pass's lines are the live transcript's.
     """
 
-    lines: Sequence[Line] = ()
+    lines: Sequence[Utterance] = ()
     failure: str | None = None
     model: str | None = None
     kept_live: int = 0
@@ -119,7 +117,7 @@ async def _play(listener: RoomListener, session: Session) -> Heard:
         failure = error.message
     finally:
         await listener.aclose()
-    lines = [Line(e.speaker.id, e.text, e.start_s, e.end_s) for e in utterances if e.is_final]
+    lines = [each for each in utterances if each.is_final]
     if gaps and not failure:
         failure = _no_text(gaps[0].start_s, gaps[0].reason)
     return Heard(lines, failure, listener.model)
@@ -129,7 +127,7 @@ def _from_minutes(minutes: Minutes) -> Heard:
     failure = minutes.failure
     if minutes.gaps and not failure:
         failure = _no_text(minutes.gaps[0].start_s, minutes.gaps[0].reason)
-    lines = [Line(each.speaker_id, each.text, each.start_s, each.end_s) for each in minutes.lines]
+    lines = [line.utterance for line in minutes.lines]
     return Heard(lines, failure, minutes.speech_model, sum(each.live for each in minutes.lines))
 
 

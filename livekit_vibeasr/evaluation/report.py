@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..core.exports import Line, one_line
+from ..core.exports import one_line
+from ..core.transcript import Utterance
 from . import scoring
 from .hearing import Heard, Hearing
 from .modes import Mode
@@ -131,7 +132,7 @@ class Report:
             _write(folder / f"{mode}.json", rows)
 
 
-def _measure(session: Session, lines: Sequence[Line]) -> dict[str, Errors]:
+def _measure(session: Session, lines: Sequence[Utterance]) -> dict[str, Errors]:
     sides, languages = (_rows(session, session.reference), _rows(session, lines)), session.languages
     said, heard = sides
     if session.layout is Layout.TRACKS:
@@ -169,14 +170,14 @@ def _summary(kind: Kind, results: Sequence[Result]) -> dict[str, Any]:
     }
 
 
-def _count(transcripts: Sequence[tuple[Session, Sequence[Line]]]) -> dict[str, int]:
+def _count(transcripts: Sequence[tuple[Session, Sequence[Utterance]]]) -> dict[str, int]:
     return {
         "words": sum(
             len(scoring.normalise(line.text, session.languages).split())
             for session, lines in transcripts
             for line in lines
         ),
-        "speakers": sum(len({line.speaker for line in lines}) for _, lines in transcripts),
+        "speakers": sum(len({line.speaker.id for line in lines}) for _, lines in transcripts),
     }
 
 
@@ -207,10 +208,10 @@ def _table(scores: Iterable[Mapping[str, Any]]) -> list[str]:
     ]
 
 
-def _rows(session: Session, lines: Iterable[Line]) -> list[Row]:
+def _rows(session: Session, lines: Iterable[Utterance]) -> list[Row]:
     return [
-        scoring.row(session.id, e.speaker, round(e.start_s, 3), round(e.end_s, 3), e.text)
-        for e in sorted(lines, key=lambda line: (line.start_s, line.speaker))
+        scoring.row(session.id, e.speaker.id, round(e.start_s, 3), round(e.end_s, 3), e.text)
+        for e in sorted(lines, key=lambda line: (line.start_s, line.speaker.id))
     ]
 
 

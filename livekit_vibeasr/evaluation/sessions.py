@@ -10,7 +10,7 @@ from pathlib import Path
 from livekit.agents import LanguageCode
 
 from ..core.audio import to_seconds
-from ..core.exports import Line
+from ..core.transcript import Speaker, Utterance
 from ..media import read_audio
 from .reference import Segment, is_reference, read_reference
 
@@ -38,7 +38,7 @@ class Session:
 
     id: str
     files: dict[str, Path]
-    reference: list[Line]
+    reference: list[Utterance]
     languages: tuple[str, ...]
     duration_s: float
 
@@ -46,7 +46,7 @@ class Session:
     def layout(self) -> Layout:
         if len(self.files) > 1:
             return Layout.TRACKS
-        speakers = {line.speaker for line in self.reference}
+        speakers = {line.speaker.id for line in self.reference}
         return Layout.SHARED if len(speakers) > 1 else Layout.SINGLE
 
     @property
@@ -133,7 +133,7 @@ def _session(segments: Sequence[Segment], files: dict[str, Path], language: str 
     identities = {speaker: f"track_{number}" for number, speaker in enumerate(files, 1)}
     speakers = (identities.get(_key(each.speaker), _key(each.speaker)) for each in spoken)
     lines = [
-        Line(speaker, each.words, each.start_time, each.end_time)
+        Utterance("", Speaker(speaker, speaker), each.words, each.start_time, each.end_time)
         for speaker, each in zip(speakers, spoken, strict=True)
     ]
     tracks = {identities[speaker]: path for speaker, path in files.items()}

@@ -1,6 +1,6 @@
 """Makes minutes, as yet without an LLM's notes, of what a meeting folder holds."""
 
-from ..core.utterance import Speaker, Utterance
+from ..core.transcript import Speaker, Utterance
 from .folder.journal import Journal
 from .folder.meeting import MIX, Meeting
 from .folder.records import Cause, Transcript

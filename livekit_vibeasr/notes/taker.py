@@ -18,7 +18,7 @@ from livekit.agents.llm import LLM
 from livekit.agents.tts import TTS
 from pydantic import JsonValue
 
-from ..core.utterance import Speaker
+from ..core.transcript import Speaker
 from ..room.listener import RoomListener
 from ..stt.plugin import STT
 from .delivery import Undelivered, Webhook

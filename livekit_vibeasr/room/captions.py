@@ -5,7 +5,7 @@ import logging
 
 from livekit import rtc
 
-from ..core.utterance import Utterance
+from ..core.transcript import Utterance
 from .subscription import Subscription
 
 logger = logging.getLogger(__name__)

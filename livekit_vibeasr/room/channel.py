@@ -12,13 +12,13 @@ from livekit.agents.metrics import STTMetrics
 from livekit.agents.metrics.base import Metadata
 
 from ..core.audio import Pcm, to_samples, to_seconds
-from ..core.utterance import Speaker, TimedWord, Utterance
+from ..core.transcript import Gap, Speaker, TimedWord, Utterance
 from ..core.voices import Voice, VoiceTracker
 from ..stt import events
 from ..stt.options import Options
 from ..stt.socket import ConnectionLost
 from ..stt.transcriber import Transcriber, VADFailed
-from .events import EventName, Gap, SpeechEdge, TrackAudio, TrackError
+from .events import EventName, SpeechEdge, TrackAudio, TrackError
 
 logger = logging.getLogger(__name__)
 

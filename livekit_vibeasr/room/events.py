@@ -6,7 +6,7 @@ from typing import Literal
 from livekit.agents import APIError
 
 from ..core.audio import Pcm
-from ..core.utterance import Speaker
+from ..core.transcript import Speaker
 
 EventName = Literal[
     "utterance",
@@ -38,17 +38,6 @@ class SpeechEdge:
     speaker: Speaker
     at_s: float
     track_id: str
-
-
-@dataclass(frozen=True)
-class Gap:
-    """Speech that has no live text."""
-
-    speaker: Speaker
-    start_s: float
-    end_s: float
-    track_id: str
-    reason: str
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from livekit.agents import NOT_GIVEN, JobContext, NotGivenOr
 from livekit.agents.utils import aio, is_given
 
 from ..core.audio import Pcm, to_seconds
-from ..core.utterance import Speaker, Utterance
+from ..core.transcript import Speaker, Utterance
 from ..core.voices import VoiceTracker
 from ..stt.options import Options
 from ..stt.plugin import STT

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from livekit import rtc
 
-from ..core.utterance import Speaker
+from ..core.transcript import Speaker
 
 SHARED_MIC_ATTRIBUTE = "vibeasr.shared_mic"
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from ..core.utterance import Utterance
+from ..core.transcript import Utterance
 
 MAX_UNREAD = 10_000
 

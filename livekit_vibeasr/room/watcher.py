@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from livekit import rtc
 
-from ..core.utterance import Speaker
+from ..core.transcript import Speaker
 from .feed import Feed
 from .reader import GRACE_S, TrackReader
 from .roster import Roster

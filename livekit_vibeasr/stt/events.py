@@ -6,7 +6,7 @@
 from dataclasses import dataclass
 
 from ..core.protocol import ModelInfo, Word
-from ..core.utterance import UtteranceKind
+from ..core.transcript import UtteranceKind
 from ..core.voices import Voice
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from ..core.audio import to_samples
 from ..core.protocol import Ready, Result, Segment, Word, join_text
-from ..core.utterance import UtteranceKind
+from ..core.transcript import UtteranceKind
 from ..core.voices import Voice, VoiceTracker
 from .events import Event, Flushed, Lost, Phrase, SpeechEnded, SpeechStarted, Transcript, Usage
 from .outbox import Outbox, Pending

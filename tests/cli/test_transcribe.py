@@ -15,7 +15,7 @@ from livekit_vibeasr.cli import demo
 from livekit_vibeasr.cli.captions import Captions
 from livekit_vibeasr.cli.tracks import open_tracks
 from livekit_vibeasr.core.audio import to_seconds
-from livekit_vibeasr.core.utterance import Speaker, Utterance
+from livekit_vibeasr.core.transcript import Speaker, Utterance
 from livekit_vibeasr.media import read_audio
 from tests.support.files import write_audio
 from tests.support.serving import free_port, serve

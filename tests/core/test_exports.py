@@ -4,9 +4,11 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from livekit_vibeasr.core.exports import Line, one_line, to_seglst, to_srt, to_vtt
+from livekit_vibeasr.core.exports import one_line, to_seglst, to_srt, to_vtt
 
-LINES = [Line("Ben", "你好", 3599.9996, 3661.5), Line("Ana", "Good morning.", 0.25, 1.5)]
+from ..support.records import said
+
+LINES = [said("Ben", "你好", 3599.9996, 3661.5), said("Ana", "Good morning.", 0.25, 1.5)]
 
 
 def test_srt_is_numbered_in_order_of_start():
@@ -34,7 +36,7 @@ def test_seglst_has_the_scorers_fields():
 
 
 def test_a_cue_has_text_and_a_length_but_needs_no_speaker():
-    lines = [Line("Ana", " \n", 0, 1), Line("", "Yes", 2, 2)]
+    lines = [said("Ana", " \n", 0, 1), said("", "Yes", 2, 2)]
 
     assert to_srt(lines) == "1\n00:00:02,000 --> 00:00:02,001\nYes\n\n"
     assert to_vtt(lines) == "WEBVTT\n\n00:00:02.000 --> 00:00:02.001\nYes\n\n"
@@ -47,7 +49,7 @@ markup = st.lists(
 
 @given(markup, markup)
 def test_names_and_speech_stay_text(name, text):
-    lines = [Line(name, text, 0, 1)]
+    lines = [said(name, text, 0, 1)]
 
     _, _, cue, _ = to_srt(lines).splitlines()
     assert not set(cue) & set("<>{}\\\x1b")

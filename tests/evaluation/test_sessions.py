@@ -2,14 +2,15 @@ import json
 
 import pytest
 
-from livekit_vibeasr.core.exports import Line
 from livekit_vibeasr.evaluation.reference import read_keyterms
 from livekit_vibeasr.evaluation.sessions import Layout, find_sessions
 from tests.support.files import write_audio
 from tests.support.tones import silence
 
+from ..support.records import said
+
 STM = "call 1 ana 0.5 1.0 grüß dich\ncall 1 ben 1.2 1.8 hello\n"
-LINES = [Line("track_1", "grüß dich", 0.5, 1.0), Line("track_2", "hello", 1.2, 1.8)]
+LINES = [said("track_1", "grüß dich", 0.5, 1.0), said("track_2", "hello", 1.2, 1.8)]
 TRACKS = ("call.ana.wav", "call.ben.wav")
 
 

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from livekit_vibeasr.core.offline import DiarizedSegment
+from livekit_vibeasr.core.transcript import Spans
 from livekit_vibeasr.notes.folder.records import Said, Track
 from livekit_vibeasr.notes.minutes import words
 from livekit_vibeasr.notes.offline import plan
 from livekit_vibeasr.notes.offline.align import distribute, with_punctuation
 from livekit_vibeasr.notes.offline.doubles import drop_doubles
 from livekit_vibeasr.notes.offline.survey import Survey
-from livekit_vibeasr.notes.spans import Spans
 
 ANA, BEN = Track("ana", "a"), Track("ben", "b")
 

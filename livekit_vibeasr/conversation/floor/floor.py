@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ...core.utterance import Speaker
+from ...core.transcript import Speaker
 from ..language.sentences import is_backchannel
 from ..language.words import split
 from .echo import EchoGuard

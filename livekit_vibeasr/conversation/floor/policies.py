@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from ...core.utterance import Speaker
+from ...core.transcript import Speaker
 from ..language import english as en
 from ..language import sentences
 from ..language.mentions import uses

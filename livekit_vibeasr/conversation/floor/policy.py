@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
-from ...core.utterance import Speaker
+from ...core.transcript import Speaker
 
 if TYPE_CHECKING:
     from livekit.agents.llm import LLM

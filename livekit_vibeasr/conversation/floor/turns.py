@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ...core.utterance import Utterance
+from ...core.transcript import Utterance
 from ..language import english as en
 from ..language import sentences
 from ..language.mentions import matches

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ...core.audio import SAMPLE_RATE, Pcm, to_samples, to_seconds
-from ..spans import Span, Spans
+from ...core.transcript import Span, Spans
 from . import flac
 from .journal import Journal
 from .meeting import Meeting
@@ -94,7 +94,7 @@ class Reader:
                 copied = Spans(cursor.copy(start - offset, out))
                 wanted = max(start, offset) - offset, min(start + len(out), file.end) - offset
                 self.damaged += (
-                    ((offset + low) / SAMPLE_RATE, (offset + high) / SAMPLE_RATE)
+                    Span((offset + low) / SAMPLE_RATE, (offset + high) / SAMPLE_RATE)
                     for low, high in copied.outside(*wanted)
                 )
 

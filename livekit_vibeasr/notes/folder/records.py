@@ -10,6 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, JsonValue
 
 from ...core.audio import SAMPLE_RATE
+from ...core.transcript import Span
 
 VERSION = 1
 MAX_MEETING_S = 366 * 24 * 3600
@@ -83,8 +84,8 @@ class Said(_OnTrack):
     exact: bool = False
 
     @property
-    def span(self) -> tuple[float, float]:
-        return self.start_s, max(self.start_s, self.end_s)
+    def span(self) -> Span:
+        return Span(self.start_s, max(self.start_s, self.end_s))
 
 
 class Missed(_OnTrack):

@@ -8,7 +8,7 @@ from datetime import datetime
 from pydantic import JsonValue
 
 from ...core.exports import one_line
-from ...core.utterance import Speaker, Utterance
+from ...core.transcript import Speaker, Utterance
 from .highlights import find_highlights
 from .model import Attendee, Line, Minutes, Status, TranscriptGap
 

@@ -25,7 +25,7 @@ def save_minutes(minutes: Minutes, folder: str | os.PathLike[str]) -> None:
         OSError: The folder cannot be written.
     """
     target = Path(folder)
-    lines = [exports.Line(e.speaker, e.text, e.start_s, e.end_s) for e in minutes.lines]
+    lines = [line.utterance for line in minutes.lines]
     contents = {
         "transcript.seglst.json": exports.to_seglst(lines),
         "transcript.srt": exports.to_srt(lines),

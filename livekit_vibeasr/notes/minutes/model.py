@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, JsonValue, field_validator
 
+from ...core.transcript import Speaker, Utterance
+
 Status = Literal["live", "final", "failed"]
 Fault = Literal["malformed", "lines", "quote", "owner", "due"]
 
@@ -31,6 +33,11 @@ class Line(_Record):
     end_s: float
     text: str
     live: bool
+
+    @property
+    def utterance(self) -> Utterance:
+        speaker = Speaker(self.speaker_id, self.speaker)
+        return Utterance(str(self.number), speaker, self.text, self.start_s, self.end_s)
 
 
 class TranscriptGap(_Record):

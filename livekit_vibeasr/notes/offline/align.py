@@ -15,8 +15,8 @@ import numpy as np
 import numpy.typing as npt
 
 from ...core.offline import DiarizedSegment
+from ...core.transcript import Span
 from ..minutes import words
-from ..spans import Span
 from .plan import Part
 
 _BAND_S = 60.0
@@ -82,7 +82,7 @@ def with_punctuation(text: str) -> list[tuple[str, str]]:
 
 def distribute(part: Part, segments: Sequence[DiarizedSegment]) -> list[Fragment]:
     clock = _SpeechClock(part)
-    spans = [(clock.at(each.start), clock.at(max(each.start, each.end))) for each in segments]
+    spans = [Span(clock.at(each.start), clock.at(max(each.start, each.end))) for each in segments]
     heard = list(_words(segments, spans))
     placed = zip(_Lattice(list(_live_items(part, clock)), heard).pieces(), heard, strict=True)
     fragments: list[Fragment] = []
@@ -98,7 +98,7 @@ def distribute(part: Part, segments: Sequence[DiarizedSegment]) -> list[Fragment
                 start_s = max(start_s, fragments[-1].span[1])
             text = "".join(word.text for word in run).strip()
             segment = segments[run[0].segment]
-            fragments.append(Fragment(piece, segment, text, (start_s, max(start_s, end_s))))
+            fragments.append(Fragment(piece, segment, text, Span(start_s, max(start_s, end_s))))
     return fragments
 
 

@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 
+from ...core.transcript import Spans
 from ..folder.records import Said, Track
 from ..minutes import words
-from ..spans import Spans
 from .align import with_punctuation
 from .survey import Survey
 

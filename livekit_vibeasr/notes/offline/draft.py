@@ -5,13 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from ...core.utterance import Speaker
+from ...core.transcript import Span, Spans, Speaker
 from ...core.voices import Voice
 from ...room.channel import on_microphone
 from ..folder.journal import Journal
 from ..folder.records import Missed, Said, Track, Transcript
 from ..minutes import words
-from ..spans import Span, Spans
 from .doubles import drop_doubles
 from .plan import Piece
 from .survey import Survey
@@ -58,7 +57,7 @@ class Draft:
         old, new = (sum(len(words.keys(e.text)) for e in side) for side in (piece.live, lines))
         if not old or (new and (2 * new >= old or old - new <= _MAX_DROPPED_WORDS)):
             self._take(lines, piece.live, model)
-            self.heard[piece.track].append((piece.start_s, piece.end_s))
+            self.heard[piece.track].append(Span(piece.start_s, piece.end_s))
 
     def replace_shared(
         self, track: Track, heard: Spans, lines: Sequence[Said], model: str, standing: Spans

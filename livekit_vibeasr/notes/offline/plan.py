@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
+from ...core.transcript import Span, Spans
 from ..folder.records import Said, Track
-from ..spans import Span, Spans
 
 MARGIN_S = 0.3
 SPACE_S = 0.4
@@ -38,7 +38,7 @@ class Piece:
     @property
     def spoken(self) -> Span:
         spans = self.speech or ((self.start_s, self.end_s),)
-        return spans[0][0], spans[-1][1]
+        return Span(spans[0][0], spans[-1][1])
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _cut(piece: Piece, limit_s: float) -> Iterator[Piece]:
     while piece.length_s > limit_s:
         latest_s = piece.start_s + limit_s
         speech = Spans(piece.speech)
-        pauses = speech.outside(latest_s - limit_s / 2, latest_s) or [(latest_s, latest_s)]
+        pauses = speech.outside(latest_s - limit_s / 2, latest_s) or [Span(latest_s, latest_s)]
         cut_s = sum(max(pauses, key=lambda pause: pause[1] - pause[0])) / 2
         count = sum(sum(line.span) / 2 < cut_s for line in piece.live)
         first, rest = (

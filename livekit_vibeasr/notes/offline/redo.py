@@ -8,13 +8,13 @@ from livekit.agents import APIConnectOptions
 from livekit.agents.utils import aio
 
 from ...core.audio import to_samples, to_seconds
+from ...core.transcript import Span
 from ...core.voices import VoiceTracker
 from ...stt import events
 from ...stt.options import Options
 from ...stt.transcriber import Transcriber
 from ..folder.audio import Reader
 from ..folder.records import Stored
-from ..spans import Span
 from ..threads import in_thread
 from .client import retrying
 from .plan import Piece
@@ -53,7 +53,7 @@ async def redo(
             case events.Transcript("final"):
                 phrases.extend(map(_phrase, event.phrases))
             case events.Lost(start, end):
-                lost.append((to_seconds(start), to_seconds(end)))
+                lost.append(Span(to_seconds(start), to_seconds(end)))
 
     options = replace(options, interims=False, recorded=True)
     transcriber = Transcriber(options, voices, collect, backlog_s=_BACKLOG_S)

@@ -10,6 +10,7 @@ from functools import partial
 from livekit.agents import APIStatusError
 
 from ...core.offline import MAX_DURATION_S, MAX_PROMPT_CHARS, UNKNOWN_SPEAKER, Transcription
+from ...core.transcript import Span, Spans
 from ...core.voices.evidence import Evidence
 from ...stt.options import Endpoint, tidy
 from ...stt.plugin import STT
@@ -18,7 +19,6 @@ from ..folder.audio import Reader, Recording
 from ..folder.journal import Journal
 from ..folder.meeting import Meeting
 from ..folder.records import Said, Stored, Track
-from ..spans import Span, Spans
 from ..threads import in_thread
 from . import client, plan
 from .align import Fragment, distribute
@@ -134,7 +134,7 @@ class OfflinePass:
     def _open_speech(self, track: Track, speech: list[Span]) -> list[Span]:
         """Leave out the speech whose live text stands."""
         spans = (span for each in speech for span in self._standing[track].outside(*each))
-        return [(start_s, end_s) for start_s, end_s in spans if end_s - start_s >= _SHORTEST_S]
+        return [Span(start_s, end_s) for start_s, end_s in spans if end_s - start_s >= _SHORTEST_S]
 
     def _leftovers(self) -> list[Piece]:
         """Return the speech with no live text that the offline model failed on or skipped."""
@@ -195,7 +195,7 @@ class OfflinePass:
                 for index, (piece, at_s) in enumerate(zip(part.pieces, part.starts_s, strict=True)):
                     for span in unfinished.outside(at_s, at_s + piece.length_s):
                         start_s, end_s = (part.to_meeting(index, edge_s) for edge_s in span)
-                        done[piece.track].append((start_s, end_s))
+                        done[piece.track].append(Span(start_s, end_s))
             live = [line for track in done for line in self.draft.live[track]]
             people = await in_thread(find_people, [heard for *_, heard in said], live)
             voices = self.draft.name_people(identity, people, [e.span for _, e, _ in said], {})
@@ -223,7 +223,7 @@ class OfflinePass:
             redone = await self._redo(part.pieces, shared_mic=False)
             for piece in part.pieces:
                 lines = [
-                    self.draft.line(track, each.text, (each.start_s, each.end_s))
+                    self.draft.line(track, each.text, Span(each.start_s, each.end_s))
                     for each in redone.phrases
                     if piece.start_s <= (each.start_s + each.end_s) / 2 < piece.end_s
                 ]
@@ -236,7 +236,7 @@ class OfflinePass:
             return
         redone = await self._redo(pieces, shared_mic=True)
         people: list[Hashable] = [each.voice for each in redone.phrases]
-        spans = [(each.start_s, each.end_s) for each in redone.phrases]
+        spans = [Span(each.start_s, each.end_s) for each in redone.phrases]
         enrolled: dict[Hashable, str] = {e.voice: e.name for e in redone.phrases if e.name}
         voices = self.draft.name_people(track.identity, people, spans, enrolled)
         lines = [

@@ -10,12 +10,12 @@ from livekit.agents.vad import VAD
 
 from ...core.audio import Pcm, to_samples, to_seconds
 from ...core.echo import BLOCK_SAMPLES
+from ...core.transcript import Span, Spans
 from ...stt.detector import Detector
 from ...stt.outbox import Outbox, Pending
 from ...stt.segmenter import Segmenter
 from ..folder.audio import PIECE_S, Reader, Recording
 from ..folder.records import Stored, Track
-from ..spans import Span, Spans
 from ..threads import in_thread
 from .progress import Progress
 
@@ -69,7 +69,9 @@ async def _search(reader: Reader, track: Track, spans: list[Span], vad: VAD) -> 
             # The VAD hears the last second again, so a word that straddles two pieces is found.
             pcm, at_s = np.concatenate([before, pcm]), at_s - to_seconds(len(before))
             before = pcm[-to_samples(_MARGIN_S) :]
-            found.speech.extend((at_s + low, at_s + high) for low, high in await _speech(pcm, vad))
+            found.speech.extend(
+                Span(at_s + low, at_s + high) for low, high in await _speech(pcm, vad)
+            )
     found.damaged.extend(reader.damaged)
     return found
 
@@ -85,7 +87,7 @@ async def _speech(pcm: Pcm, vad: VAD) -> list[Span]:
     outbox = Outbox(len(pcm) + 1)
 
     def closed(utterance: Pending) -> None:
-        speech.append((to_seconds(utterance.speech_start), to_seconds(utterance.speech_end)))
+        speech.append(Span(to_seconds(utterance.speech_start), to_seconds(utterance.speech_end)))
 
     detector = Detector(vad, Segmenter(outbox, _ENDPOINT_S, closed), lambda: None, lambda: None)
     for start_s, end_s in Spans((low - _MARGIN_S, high + _MARGIN_S) for low, high in sound):
@@ -105,4 +107,4 @@ def _power(pcm: Pcm) -> npt.NDArray[np.float32]:
 
 def _where(blocks: npt.NDArray[np.bool_], start_s: float) -> list[Span]:
     edges = start_s + _BLOCK_S * np.flatnonzero(np.diff(blocks, prepend=False, append=False))
-    return list(zip(edges[::2].tolist(), edges[1::2].tolist(), strict=True))
+    return list(map(Span, edges[::2].tolist(), edges[1::2].tolist()))

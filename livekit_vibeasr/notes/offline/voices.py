@@ -10,9 +10,9 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
+from ...core.transcript import Span, Spans
 from ...core.voices.evidence import Evidence, pool, two_sides
 from ..folder.records import Said
-from ..spans import Span, Spans
 
 _DIFFERENT = -3.0
 _SAME_DESPITE_LABELS = 0.97

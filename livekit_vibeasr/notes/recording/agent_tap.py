@@ -11,7 +11,7 @@ from livekit.agents.llm import ChatMessage
 from livekit.agents.voice import io
 
 from ...core.audio import Pcm, Tape, to_samples, to_seconds
-from ...core.utterance import Speaker, Utterance
+from ...core.transcript import Speaker, Utterance
 from ...stt.frames import Converter
 from ..folder.records import Track
 from .files import Block

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...core.utterance import Utterance
-from ...room.events import EventName, Gap, Presence, TrackAudio
+from ...core.transcript import Gap, Utterance
+from ...room.events import EventName, Presence, TrackAudio
 from ...room.listener import RoomListener
 from ..folder.records import Track
 from .files import Block

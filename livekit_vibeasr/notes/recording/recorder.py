@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Literal
 
 from ...core.audio import Pcm, to_samples, to_seconds
-from ...core.utterance import Speaker, Utterance
+from ...core.transcript import Span, Spans, Speaker, Utterance
 from ...room.roster import is_set
 from ..folder.records import Cause, Ended, LiveModel, Missed, Presence, Said, Switch, Track
-from ..spans import Span, Spans
 from .files import Block
 from .writer import Writer
 
@@ -139,7 +138,7 @@ class Recorder:
         spans, start_s = self._withheld[track], to_seconds(start)
         if spans and start_s <= spans[-1][1] + _SLACK_S:
             start_s = min(start_s, spans.pop()[0])
-        spans.append((start_s, to_seconds(end)))
+        spans.append(Span(start_s, to_seconds(end)))
 
     def _switch(self, stopped: bool, cause: Cause, identity: str | None) -> None:
         change: Literal["stopped", "resumed"] = "stopped" if stopped else "resumed"

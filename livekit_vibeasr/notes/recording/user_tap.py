@@ -9,7 +9,7 @@ from livekit.agents.voice import io
 from livekit.agents.voice.events import EventTypes
 
 from ...core.audio import to_samples
-from ...core.utterance import Speaker, Utterance
+from ...core.transcript import Speaker, Utterance
 from ...core.voices import Voice
 from ...room import clock
 from ...room.channel import on_microphone

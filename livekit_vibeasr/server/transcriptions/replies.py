@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from aiohttp import web
 
 from ...core.audio import to_seconds
-from ...core.exports import Line, to_srt, to_vtt
+from ...core.exports import to_srt, to_vtt
 from ...core.offline import (
     UNKNOWN_SPEAKER,
     DiarizedSegment,
@@ -14,6 +14,7 @@ from ...core.offline import (
     Stretch,
     Transcription,
 )
+from ...core.transcript import Speaker, Utterance
 from ...engines.base import Transcript
 
 NOT_TRANSCRIBED = "[not transcribed]"
@@ -61,12 +62,20 @@ def respond(result: Transcription, form: ResponseFormat) -> web.Response:
             return web.Response(text=to_vtt(lines), content_type="text/vtt")
 
 
-def _lines(segments: Iterable[DiarizedSegment], unfinished: Iterable[Stretch]) -> list[Line]:
+def _lines(segments: Iterable[DiarizedSegment], unfinished: Iterable[Stretch]) -> list[Utterance]:
     lines = [
-        Line("" if s.speaker == UNKNOWN_SPEAKER else s.speaker, s.text, s.start, s.end)
+        Utterance(
+            s.id,
+            Speaker(s.speaker, "" if s.speaker == UNKNOWN_SPEAKER else s.speaker),
+            s.text,
+            s.start,
+            s.end,
+        )
         for s in segments
     ]
-    lines += (Line("", NOT_TRANSCRIBED, gap.start, gap.end) for gap in unfinished)
+    lines += (
+        Utterance("", Speaker("", ""), NOT_TRANSCRIBED, gap.start, gap.end) for gap in unfinished
+    )
     return sorted(lines, key=lambda line: line.start_s)
 
 

@@ -1,0 +1,136 @@
+"""Who said what and when: the one record, from the client to the minutes.
+
+Times are seconds on the clock of the stream or the meeting that the record belongs to.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+UtteranceKind = Literal["interim", "preflight", "final"]
+
+
+class Span(NamedTuple):
+    """A stretch of time."""
+
+    start_s: float
+    end_s: float
+
+    @property
+    def duration_s(self) -> float:
+        return self.end_s - self.start_s
+
+
+class Spans:
+    """A set of times, as spans in order. Those within `bridge_s` of each other become one."""
+
+    def __init__(self, spans: Iterable[tuple[float, float]] = (), bridge_s: float = 0.0) -> None:
+        self._spans: list[Span] = []
+        for start_s, end_s in sorted(spans):
+            if self._spans and start_s <= self._spans[-1].end_s + bridge_s:
+                earlier = self._spans.pop()
+                start_s, end_s = earlier.start_s, max(earlier.end_s, end_s)
+            self._spans.append(Span(start_s, end_s))
+
+    def __iter__(self) -> Iterator[Span]:
+        return iter(self._spans)
+
+    def within(self, start_s: float, end_s: float) -> list[Span]:
+        """Return the parts that lie between two times."""
+        parts = []
+        at = bisect_right(self._spans, start_s, key=lambda span: span.end_s)
+        while at < len(self._spans) and (span := self._spans[at]).start_s < end_s:
+            parts.append(Span(max(start_s, span.start_s), min(end_s, span.end_s)))
+            at += 1
+        return parts
+
+    def outside(self, start_s: float, end_s: float) -> list[Span]:
+        """Return what is not covered between two times."""
+        edges = [start_s, *(edge for span in self.within(start_s, end_s) for edge in span), end_s]
+        return [span for span in map(Span, edges[::2], edges[1::2]) if span.duration_s > 0]
+
+    def covered_s(self, start_s: float, end_s: float) -> float:
+        return sum(span.duration_s for span in self.within(start_s, end_s))
+
+
+@dataclass(frozen=True)
+class Speaker:
+    """A participant, or one voice on a participant's shared microphone.
+
+    Attributes:
+        identity: The LiveKit identity that published the audio.
+        name: What to show. It can change, and two people can have the same one.
+        voice: Tells people on a shared microphone apart. It is inferred, never verified.
+        attributes: The participant's attributes when they spoke.
+    """
+
+    identity: str
+    name: str
+    voice: str | None = None
+    attributes: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def id(self) -> str:
+        """The same for all of a person's utterances in a meeting."""
+        return self.identity if self.voice is None else f"{self.identity}#{self.voice}"
+
+    def with_voice(self, voice: str, name: str | None = None) -> "Speaker":
+        """Return one of the people on this participant's microphone. `name` is an enrolled one."""
+        return replace(self, voice=voice, name=name or f"{self.name} ({voice})")
+
+
+@dataclass(frozen=True)
+class TimedWord:
+    text: str
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True)
+class Utterance:
+    """One revision of a stretch of one person's speech.
+
+    Attributes:
+        id: Shared by every revision. The final is the last; an interim with no text
+            withdraws the id, and no final follows it.
+        kind: A preflight is the text at a pause, and becomes the final unless speech resumes.
+        ends_turn: On a final, whether the speaker has stopped. False inside a monologue.
+        words: Only from engines that time their words.
+        track_id: The track that carried it.
+        replayed: The audio waited for the model server to come back, so the words are old.
+    """
+
+    id: str
+    speaker: Speaker
+    text: str
+    start_s: float
+    end_s: float
+    kind: UtteranceKind = "final"
+    ends_turn: bool = True
+    words: tuple[TimedWord, ...] = ()
+    track_id: str = ""
+    replayed: bool = False
+
+    @property
+    def is_final(self) -> bool:
+        return self.kind == "final"
+
+    @property
+    def span(self) -> Span:
+        return Span(self.start_s, max(self.start_s, self.end_s))
+
+
+@dataclass(frozen=True)
+class Gap:
+    """A stretch in which any speech has no text, and why."""
+
+    speaker: Speaker
+    start_s: float
+    end_s: float
+    track_id: str
+    reason: str
+
+    @property
+    def span(self) -> Span:
+        return Span(self.start_s, max(self.start_s, self.end_s))
