@@ -25,7 +25,7 @@ async def score(engine: Engine, folder: Path) -> None:
         language = row.get("language", "en")
         audio = read_audio(next(folder.glob(f"{row['session_id']}.*")))
         started = time.process_time()
-        decoded = await engine.open(Open(language=language)).guess(audio, Priority.FINAL)
+        decoded = await engine.open(Open(language=language)).decode_tail(audio, Priority.FINAL)
         cpu_s += time.process_time() - started
         audio_s += to_seconds(len(audio))
         errors += word_errors([row], [{**row, "words": join_text(decoded.segments)}], [language])

@@ -75,7 +75,7 @@ async def run_stream(engine, window, num_windows):
     recognizer, times = engine.open(Open()), []
     for _ in range(num_windows):
         started = time.perf_counter()
-        await recognizer.settle(window)
+        await recognizer.commit_window(window)
         times.append(time.perf_counter() - started)
     recognizer.close()
     return times

@@ -21,7 +21,7 @@ import typer
 
 from livekit_vibeasr import STT, NoteTaker, RoomListener, Speaker, TrackAudio, Utterance
 from livekit_vibeasr.core.audio import Pcm, Waveform, quietest_point, to_samples
-from livekit_vibeasr.engines.base import Transcript
+from livekit_vibeasr.engines.base import OfflineResult
 from livekit_vibeasr.notes.recording.writer import MAX_QUEUED_SAMPLES
 from tests.notes.support import record, serving, shout
 from tests.support.serving import tone_stt
@@ -46,7 +46,7 @@ def track(person: int, num_turns: int) -> Iterator[Pcm]:
         yield pcm
 
 
-def read_long(audio: Waveform, _: str) -> Transcript:
+def read_long(audio: Waveform, _: str) -> OfflineResult:
     segments, start = [], 0
     while start < len(audio):
         end = start + to_samples(60)
@@ -56,7 +56,7 @@ def read_long(audio: Waveform, _: str) -> Transcript:
             end = len(audio)
         segments += (each.shifted(start) for each in shout(audio[start:end], "", 33).segments)
         start = end
-    return Transcript(tuple(segments))
+    return OfflineResult(tuple(segments))
 
 
 def run_server(parent: Connection) -> None:

@@ -24,7 +24,7 @@ from benchmarks.rooms import SEEDS, reference
 from livekit_vibeasr import STT
 from livekit_vibeasr.core.audio import Pcm, Waveform, to_pcm, to_samples, to_waveform
 from livekit_vibeasr.core.protocol import Segment
-from livekit_vibeasr.engines.base import Transcript
+from livekit_vibeasr.engines.base import OfflineResult
 from livekit_vibeasr.evaluation import scoring
 from livekit_vibeasr.evaluation.scoring import Row
 from livekit_vibeasr.media import read_audio
@@ -97,10 +97,10 @@ def segment(words: list[Word], label: int, jitter: Callable[[], int], length: in
     return Segment(text=text, start=int(start), end=int(end), label=label)
 
 
-def in_order(segments: list[Segment]) -> Transcript:
+def in_order(segments: list[Segment]) -> OfflineResult:
     """A model writes its segments in order, whatever times it gives them."""
     starts = itertools.accumulate((each.start for each in segments), max)
-    return Transcript(
+    return OfflineResult(
         tuple(
             each.model_copy(update={"start": start, "end": max(start, each.end)})
             for each, start in zip(segments, starts, strict=True)
@@ -140,7 +140,7 @@ async def rooms(clips: list[Clip], echo: Echo | None = None) -> Scores:
     scores, rng = Scores([], [], []), np.random.default_rng(0)
     words: dict[str, list[Word]] = {}
 
-    def script(audio: Waveform, _: str) -> Transcript:
+    def script(audio: Waveform, _: str) -> OfflineResult:
         heard = hear(audio, offline.tracks, words)
         groups = (heard[n : n + WORDS_PER_SEGMENT] for n in range(0, len(heard), WORDS_PER_SEGMENT))
         return in_order(
@@ -181,7 +181,7 @@ async def hybrid(clips: list[Clip]) -> Scores:
     scores = Scores([], [], [])
     words: dict[str, list[Word]] = {}
 
-    def script(audio: Waveform, _: str) -> Transcript:
+    def script(audio: Waveform, _: str) -> OfflineResult:
         turns = itertools.groupby(hear(audio, offline.tracks, words), lambda word: word[2])
         edges = itertools.cycle([-to_samples(0.2), to_samples(0.2)])
         labels = [room.speakers.index(turn.clip.speaker) for turn in room.turns]

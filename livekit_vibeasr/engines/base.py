@@ -71,8 +71,9 @@ class Recognizer(Protocol):
     """One stream's decoding state.
 
     The server holds the utterance's pending audio. Whenever that reaches `window_samples` it
-    calls `settle` and drops what was covered; the rest is the tail, which it may `guess` at any
-    number of times. Calls never overlap. A `guess` changes no later result, even when cancelled.
+    calls `commit_window` and drops what was covered. The rest is the tail, on which it may call
+    `decode_tail` any number of times. That changes no later result, even when it is cancelled.
+    Calls never overlap.
     """
 
     @property
@@ -80,10 +81,10 @@ class Recognizer(Protocol):
 
     def set_keyterms(self, keyterms: Sequence[str]) -> None: ...
 
-    async def settle(self, window: Waveform) -> Decoded:
+    async def commit_window(self, window: Waveform) -> Decoded:
         """Decode the start of a full window for good."""
 
-    async def guess(self, tail: Waveform, priority: Priority) -> Decoded:
+    async def decode_tail(self, tail: Waveform, priority: Priority) -> Decoded:
         """Decode the tail, which is never empty, as if the utterance ended with it."""
 
     def finish(self) -> None:
@@ -117,7 +118,7 @@ class Engine(Protocol):
 
 
 @dataclass(frozen=True)
-class Transcript:
+class OfflineResult:
     """A whole recording's words, in order of start, and the samples that the model failed on."""
 
     segments: tuple[Segment, ...]
@@ -133,7 +134,7 @@ class OfflineEngine(Protocol):
     @property
     def vitals(self) -> Vitals: ...
 
-    async def transcribe(self, audio: Waveform, context: str) -> Transcript:
+    async def transcribe(self, audio: Waveform, context: str) -> OfflineResult:
         """Decode audio that is never empty. `context` is free text: names, terms, an agenda.
 
         Calls may overlap, and cancelling one stops its work.

@@ -132,8 +132,8 @@ class Stream:
     async def _settle(self, utterance: _Utterance) -> None:
         start = utterance.tail.start
         window = to_waveform(utterance.tail.read(start, start + self.recognizer.window_samples))
-        settle = partial(self.recognizer.settle, window)
-        decoded = await self._scheduler.run(self._seat, Priority.FINAL, settle)
+        commit = partial(self.recognizer.commit_window, window)
+        decoded = await self._scheduler.run(self._seat, Priority.FINAL, commit)
         if not 0 < decoded.num_samples <= len(window):
             raise RuntimeError(f"the engine settled {decoded.num_samples} samples of {len(window)}")
         segments = await self._place(decoded, window, start, Priority.FINAL)
@@ -182,7 +182,7 @@ class Stream:
         tail = to_waveform(utterance.tail.read(start, utterance.tail.end))
         if not len(tail):
             return []
-        guess = partial(self.recognizer.guess, tail, priority)
+        guess = partial(self.recognizer.decode_tail, tail, priority)
         decoded = await self._scheduler.run(self._seat, priority, guess)
         return await self._place(decoded, tail, start, priority)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core.audio import SAMPLE_RATE, Waveform
 from ..core.protocol import Open
-from ..engines.base import Engine, InterimDropped, OfflineEngine, Priority, Transcript, Vitals
+from ..engines.base import Engine, InterimDropped, OfflineEngine, OfflineResult, Priority, Vitals
 from .transcriptions.rejection import Rejection
 
 logger = logging.getLogger(__name__)
@@ -130,7 +130,7 @@ class Watchdog:
 def watch_live(engine: Engine, on_fault: Callable[[], None]) -> Watchdog:
     async def probe() -> None:
         with contextlib.closing(engine.open(Open())) as recognizer:
-            await recognizer.guess(PROBE, Priority.FINAL)
+            await recognizer.decode_tail(PROBE, Priority.FINAL)
 
     return Watchdog(engine, probe, STALL_TICKS, on_fault)
 
@@ -151,7 +151,7 @@ class WatchedOffline:
     def vitals(self) -> Vitals:
         return self._engine.vitals
 
-    async def transcribe(self, audio: Waveform, context: str) -> Transcript:
+    async def transcribe(self, audio: Waveform, context: str) -> OfflineResult:
         try:
             if not self.watchdog.fault:
                 return await self._attempt(audio, context)
@@ -168,7 +168,7 @@ class WatchedOffline:
     async def aclose(self) -> None:
         """The engine stays its owner's to close."""
 
-    async def _attempt(self, audio: Waveform, context: str) -> Transcript:
+    async def _attempt(self, audio: Waveform, context: str) -> OfflineResult:
         async with asyncio.timeout(None) as job:
             self._jobs.add(job)
             try:

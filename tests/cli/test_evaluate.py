@@ -7,7 +7,7 @@ import pytest
 
 from livekit_vibeasr import evaluation
 from livekit_vibeasr.core.protocol import Segment
-from livekit_vibeasr.engines.base import Transcript
+from livekit_vibeasr.engines.base import OfflineResult
 from tests.support.files import write_audio
 from tests.support.offline import ScriptedOffline
 from tests.support.serving import serve
@@ -40,7 +40,7 @@ def label_readings(**languages):
 
 
 def hear_a_friend(audio, context):
-    return Transcript(
+    return OfflineResult(
         tuple(
             Segment(text=e.text.replace("there", "friend"), start=e.start, end=e.end, label=0)
             for e in read(audio)

@@ -27,7 +27,7 @@ def sentence(golden):
 
 
 async def hear(audio, language=None):
-    decoded = await parakeet().open(Open(language=language)).guess(audio, Priority.FINAL)
+    decoded = await parakeet().open(Open(language=language)).decode_tail(audio, Priority.FINAL)
     assert decoded.num_samples == len(audio)
     return decoded.segments
 
@@ -78,7 +78,7 @@ async def test_a_cancelled_guess_changes_no_later_result(sentence):
 async def test_settling_stops_at_a_pause(golden):
     window = read_audio(golden / "clips/meeting.wav")[: to_samples(5)]
 
-    decoded = await parakeet().open(Open()).settle(window)
+    decoded = await parakeet().open(Open()).commit_window(window)
 
     assert 3.3 < to_seconds(decoded.num_samples) < 4.1
     assert normalise(join_text(decoded.segments)).split()[-2:] == ["release", "plan"]

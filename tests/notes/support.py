@@ -12,7 +12,7 @@ from aiohttp import web
 from livekit_vibeasr import NoteTaker, RoomListener, Speaker
 from livekit_vibeasr.core.audio import to_seconds, to_waveform
 from livekit_vibeasr.core.protocol import Segment
-from livekit_vibeasr.engines.base import Transcript
+from livekit_vibeasr.engines.base import OfflineResult
 from livekit_vibeasr.notes.finisher import Finisher
 from livekit_vibeasr.notes.folder.audio import Reader, Recording
 from livekit_vibeasr.notes.folder.meeting import Meeting
@@ -37,7 +37,7 @@ def shout(audio, context="", per_segment=3):
     """Read the tones in capitals, under one speaker, in segments that span people."""
     words = read(audio)
     groups = [words[at : at + per_segment] for at in range(0, len(words), per_segment)]
-    return Transcript(
+    return OfflineResult(
         tuple(
             Segment(
                 text=" ".join(word.text.upper() for word in group),

@@ -8,7 +8,7 @@ import pytest
 
 from livekit_vibeasr import NoteTaker, RoomListener, Speaker
 from livekit_vibeasr.core.audio import to_samples, to_seconds
-from livekit_vibeasr.engines.base import Transcript
+from livekit_vibeasr.engines.base import OfflineResult
 from livekit_vibeasr.notes.minutes import load_minutes
 from livekit_vibeasr.notes.offline import run
 from livekit_vibeasr.stt.options import Endpoint
@@ -107,7 +107,7 @@ async def test_the_minutes_hold_what_was_said_while_the_server_was_down(tmp_path
 async def test_a_stretch_that_the_model_failed_on_keeps_its_live_text_marked(tmp_path):
     def loop_on_the_second_piece(audio, context):
         first, second, *rest = shout(audio, per_segment=2).segments
-        return Transcript((first, *rest), (range(second.start, second.end),))
+        return OfflineResult((first, *rest), (range(second.start, second.end),))
 
     async with serving(loop_on_the_second_piece) as server:
         minutes = await (await record(server.url, tmp_path)).write_minutes()
@@ -117,14 +117,14 @@ async def test_a_stretch_that_the_model_failed_on_keeps_its_live_text_marked(tmp
 
 
 async def test_speech_that_the_model_skips_without_saying_so_is_not_lost(tmp_path):
-    async with serving(lambda audio, _: Transcript(shout(audio, "", 2).segments[:2])) as server:
+    async with serving(lambda audio, _: OfflineResult(shout(audio, "", 2).segments[:2])) as server:
         minutes = await (await record(server.url, tmp_path)).write_minutes()
 
     assert turns(minutes) == [*FINAL[:2], *LIVE[2:]]
 
 
 async def test_the_live_model_fills_a_gap_that_the_offline_model_failed_on(tmp_path):
-    async with serving(lambda audio, _: Transcript((), (range(len(audio)),))) as server:
+    async with serving(lambda audio, _: OfflineResult((), (range(len(audio)),))) as server:
         folder = await recorded(server.url, tmp_path)
         forget_live_text(folder, keep=lambda line: line["identity"] == "ana")
         minutes = await finish(server.url, folder)
@@ -225,7 +225,7 @@ async def test_a_line_whose_audio_is_missing_stays_and_is_not_doubled(server, tm
 
 
 async def test_the_edges_of_a_kept_line_are_not_a_gap(tmp_path):
-    async with serving(lambda *_: Transcript(())) as server:
+    async with serving(lambda *_: OfflineResult(())) as server:
         folder = await recorded(server.url, tmp_path, {"ana": script(0.5, "one two six ten yes")})
         journal = folder / "journal.jsonl"
         early, late = ('"start_s": 0.5, "end_s": 1.66', '"start_s": 0.8, "end_s": 1.4')
@@ -250,7 +250,7 @@ async def test_a_meeting_in_which_nobody_spoke_has_minutes(server, tmp_path):
 async def test_a_shared_microphone_goes_whole_and_takes_the_offline_labels(tmp_path):
     def by_pitch(audio, context):
         segments = shout(audio, per_segment=2).segments
-        return Transcript(
+        return OfflineResult(
             tuple(e.model_copy(update={"label": n % 2}) for n, e in enumerate(segments))
         )
 
@@ -280,7 +280,7 @@ async def test_a_shared_microphone_keeps_its_voices_when_the_live_model_redoes_i
 @pytest.mark.parametrize("shared_mics", [[], ["ana"]])
 async def test_an_empty_answer_does_not_hide_speech_that_has_no_live_text(tmp_path, shared_mics):
     text = " ".join(["one two three four"] * 4)
-    async with serving(lambda *_: Transcript(()), ToneEngine(labels=True)) as server:
+    async with serving(lambda *_: OfflineResult(()), ToneEngine(labels=True)) as server:
         tracks = {"ana": script(0.5, text, 1.0)}
         folder = await recorded(server.url, tmp_path, tracks, shared_mics=shared_mics)
         forget_live_text(folder)

@@ -13,7 +13,7 @@ from livekit.agents import APIConnectOptions
 
 from livekit_vibeasr.cli import main
 from livekit_vibeasr.core.protocol import Audio, Commit, Open
-from livekit_vibeasr.engines.base import Priority, Transcript, Vitals
+from livekit_vibeasr.engines.base import OfflineResult, Priority, Vitals
 from livekit_vibeasr.engines.thread import InferenceThread
 from livekit_vibeasr.server import app, watchdog
 from livekit_vibeasr.server.loading import answering_probes
@@ -158,19 +158,19 @@ async def test_an_engine_that_fails_every_request_costs_its_clients_no_words():
 
 
 async def test_a_long_offline_job_that_makes_progress_is_no_stall():
-    engine = type("Long", (Stepping, ScriptedOffline), {})(lambda *_: Transcript(()))
+    engine = type("Long", (Stepping, ScriptedOffline), {})(lambda *_: OfflineResult(()))
     engine.gate.clear()
     watched = WatchedOffline(engine)
     running = asyncio.create_task(watched.watchdog.run())
     job = asyncio.create_task(watched.transcribe(np.ones(9), ""))
     await until(lambda: engine.steps > 1.5 * watchdog.OFFLINE_STALL_TICKS)
     engine.gate.set()
-    assert await job == Transcript(())
+    assert await job == OfflineResult(())
     running.cancel()
 
 
 async def test_a_stalled_offline_engine_fails_health_and_its_job_but_no_live_stream(golden):
-    offline = ScriptedOffline(lambda *_: Transcript(()))
+    offline = ScriptedOffline(lambda *_: OfflineResult(()))
     offline.gate.clear()
     async with serve(ToneEngine(), offline=offline) as server, connected(server, QUIET) as client:
         url = server.url.replace("ws", "http") + "/v1/audio/transcriptions"
@@ -183,7 +183,7 @@ async def test_a_stalled_offline_engine_fails_health_and_its_job_but_no_live_str
 
 
 async def test_a_server_gives_up_on_a_dead_offline_engine_once_its_live_streams_have_ended():
-    offline = ScriptedOffline(lambda *_: Transcript(()))
+    offline = ScriptedOffline(lambda *_: OfflineResult(()))
     async with serve(ToneEngine(), offline=offline) as server:
         lost = asyncio.create_task(server.wait_until_lost())
         async with connected(server, QUIET):

@@ -20,13 +20,13 @@ from livekit_vibeasr.core.offline import (
     Transcription,
 )
 from livekit_vibeasr.core.protocol import STREAM_PATH, Open
-from livekit_vibeasr.engines.base import ModelError, Priority, Transcript
+from livekit_vibeasr.engines.base import ModelError, OfflineResult, Priority
 from livekit_vibeasr.server.transcriptions import endpoint, upload
 from tests.support.offline import ScriptedOffline, said
 from tests.support.serving import serve, until
 from tests.support.tones import ToneEngine
 
-TRANSCRIPT = Transcript(
+TRANSCRIPT = OfflineResult(
     (said(0, 1.5, 0, "Ship <b>it</b>."), said(3, 3.5, 27, "好。"), said(3.5, 4, None, "Bye.")),
     unfinished=(range(to_samples(1.5), to_samples(3)),),
 )

@@ -69,12 +69,12 @@ class _Recognizer:
         self._engine = engine
         self._state = self._guessed = (Parser(), (), 0)
 
-    async def settle(self, window):
+    async def commit_window(self, window):
         self._state, segments = self._read(self._state, window, range(CHUNK_SAMPLES))
         self._guessed = self._state
         return Decoded(segments, CHUNK_SAMPLES)
 
-    async def guess(self, tail, priority):
+    async def decode_tail(self, tail, priority):
         state, segments = self._state, ()
         for start in range(0, len(tail), CHUNK_SAMPLES):
             covered = range(start, min(start + CHUNK_SAMPLES, len(tail)))

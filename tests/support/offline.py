@@ -12,7 +12,7 @@ def said(start_s, end_s, label, text):
 
 
 class ScriptedOffline:
-    """`script` is given the audio and the context, and returns a `Transcript` or raises.
+    """`script` is given the audio and the context, and returns an `OfflineResult` or raises.
 
     Attributes:
         gate: Clear it to hold every job.

@@ -38,10 +38,10 @@ class PacedEngine:
         """A recognizer of this engine has no state."""
         return self
 
-    async def settle(self, window):
-        return await self.guess(window[:CHUNK_SAMPLES], None)
+    async def commit_window(self, window):
+        return await self.decode_tail(window[:CHUNK_SAMPLES], None)
 
-    async def guess(self, tail, priority):
+    async def decode_tail(self, tail, priority):
         async with self._slots:
             self._running += 1
             try:

@@ -115,11 +115,11 @@ class ToneRecognizer:
     def set_keyterms(self, keyterms):
         self.keyterms = tuple(keyterms)
 
-    async def settle(self, window):
+    async def commit_window(self, window):
         last_silence = np.flatnonzero(np.convolve(window != 0, np.ones(8), "same") == 0)[-1]
         return await self.engine.decode(window[:last_silence], 0)
 
-    async def guess(self, tail, priority):
+    async def decode_tail(self, tail, priority):
         return await self.engine.decode(tail, priority)
 
     def finish(self):

@@ -165,13 +165,13 @@ class Spy:
         recognizer, committed, guessed = open_stream(options), [], []
         self.streams.append(committed)
 
-        async def settle(call, window):
+        async def commit_window(call, window):
             result, windows = await _collect(_decoded, call(window))
             committed.extend(windows)
             guessed.clear()
             return result
 
-        async def guess(call, tail, priority):
+        async def decode_tail(call, tail, priority):
             result, guessed[:] = await _collect(_decoded, call(tail, priority))
             return result
 
@@ -180,7 +180,7 @@ class Spy:
             committed.extend(guessed)
             guessed.clear()
 
-        for wrapper in (settle, guess, finish):
+        for wrapper in (commit_window, decode_tail, finish):
             _wrap(recognizer, wrapper.__name__, wrapper)
         return recognizer
 

@@ -67,7 +67,7 @@ async def test_interims_change_nothing_in_streams_at_once(engine, finals_of, sub
 
     async def interim(recognizer, tail):
         with contextlib.suppress(InterimDropped):
-            await recognizer.guess(tail, Priority.INTERIM)
+            await recognizer.decode_tail(tail, Priority.INTERIM)
 
     results = []
     for group in (cases[:3], cases[3:]):
@@ -84,7 +84,7 @@ async def test_guesses_cancelled_at_any_point_change_nothing(engine, finals_of, 
     case, delays = read_case("meeting"), iter([0, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 144])
 
     async def cancelled_guess(recognizer, tail):
-        task = asyncio.create_task(recognizer.guess(tail, Priority.INTERIM))
+        task = asyncio.create_task(recognizer.decode_tail(tail, Priority.INTERIM))
         await asyncio.sleep(next(delays) / 500)
         task.cancel()
         await asyncio.wait([task])

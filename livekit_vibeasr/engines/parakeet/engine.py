@@ -74,13 +74,13 @@ class _Recognizer:
     def set_keyterms(self, keyterms: Sequence[str]) -> None:
         """Parakeet takes no keyterms, as its `ModelInfo` says."""
 
-    async def settle(self, window: Waveform) -> Decoded:
+    async def commit_window(self, window: Waveform) -> Decoded:
         """Stop at a pause in the second half, since a cut word is a lost word."""
         half = len(window) // 2
         end = half + quietest_point(window[half:], _PAUSE_SAMPLES)
-        return await self.guess(window[:end], Priority.FINAL)
+        return await self.decode_tail(window[:end], Priority.FINAL)
 
-    async def guess(self, tail: Waveform, priority: Priority) -> Decoded:
+    async def decode_tail(self, tail: Waveform, priority: Priority) -> Decoded:
         return await self._engine.decode(tail, self._script, priority)
 
     def finish(self) -> None:

@@ -47,14 +47,14 @@ class VibeVoiceRecognizer:
     def set_keyterms(self, keyterms: Sequence[str]) -> None:
         self._prompt = self._sequencer.vocabulary.prompt(keyterms)
 
-    async def settle(self, window: Waveform) -> Decoded:
+    async def commit_window(self, window: Waveform) -> Decoded:
         covered = range(self._geometry.chunk_samples)
         context, segments = await self._read(self._context, window, covered, Priority.FINAL)
         self._commit(context)
         self._restart_if_due(at_pause=not segments)
         return Decoded(segments, len(covered))
 
-    async def guess(self, tail: Waveform, priority: Priority) -> Decoded:
+    async def decode_tail(self, tail: Waveform, priority: Priority) -> Decoded:
         context, segments = self._context, list[Segment]()
         for covered, window in self._geometry.windows(tail):
             context, more = await self._read(context, window, covered, priority)

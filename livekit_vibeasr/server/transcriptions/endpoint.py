@@ -9,7 +9,7 @@ from aiohttp import web
 
 from ...core.audio import Waveform, to_waveform
 from ...core.protocol import Segment
-from ...engines.base import OfflineEngine, Priority, Transcript, VoicePrinter
+from ...engines.base import OfflineEngine, OfflineResult, Priority, VoicePrinter
 from ..refusal import Refusal
 from .rejection import Rejection
 from .replies import describe, respond
@@ -118,7 +118,9 @@ class Transcriptions:
         return printer
 
 
-async def _add_voices(transcript: Transcript, audio: Waveform, printer: VoicePrinter) -> Transcript:
+async def _add_voices(
+    transcript: OfflineResult, audio: Waveform, printer: VoicePrinter
+) -> OfflineResult:
     """Go a segment at a time: its words stay within its times, and live streams get between."""
     pieces: list[Segment] = []
     for segment in transcript.segments:

@@ -15,13 +15,13 @@ from ...core.offline import (
     Transcription,
 )
 from ...core.transcript import Speaker, Utterance
-from ...engines.base import Transcript
+from ...engines.base import OfflineResult
 
 NOT_TRANSCRIBED = "[not transcribed]"
 """Stands for an unfinished stretch in text and subtitles, so that no gap goes unseen."""
 
 
-def describe(transcript: Transcript, num_samples: int, model: str) -> Transcription:
+def describe(transcript: OfflineResult, num_samples: int, model: str) -> Transcription:
     spoken = (segment for segment in transcript.segments if segment.text.strip())
     segments = tuple(
         DiarizedSegment(

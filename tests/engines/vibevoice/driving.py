@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from livekit_vibeasr.core.protocol import Open
-from livekit_vibeasr.engines.base import Priority, Transcript
+from livekit_vibeasr.engines.base import OfflineResult, Priority
 from tests.support.offline import said
 from tests.support.vibevoice import GOLDEN, Window, read_clip
 
@@ -52,7 +52,7 @@ class OfflineCase:
     context: str
     prompt_ids: list[int]
     raw: str
-    transcript: Transcript
+    transcript: OfflineResult
 
 
 def read_offline_case(name):
@@ -63,7 +63,9 @@ def read_offline_case(name):
         case["context_info"] or "",
         case["prompt_ids"],
         case["raw"],
-        Transcript(tuple(said(e["Start"], e["End"], e["Speaker"], e["Content"]) for e in spoken)),
+        OfflineResult(
+            tuple(said(e["Start"], e["End"], e["Speaker"], e["Content"]) for e in spoken)
+        ),
     )
 
 
@@ -75,11 +77,11 @@ async def say(recognizer, audio, *, step=None, interim=None):
     segments, start, step = [], 0, step or len(audio)
     for end in range(step, len(audio) + step, step):
         while len(tail := audio[start:end]) >= recognizer.window_samples:
-            decoded = await recognizer.settle(tail[: recognizer.window_samples])
+            decoded = await recognizer.commit_window(tail[: recognizer.window_samples])
             segments += [segment.shifted(start) for segment in decoded.segments]
             start += decoded.num_samples
         if interim:
             await interim(recognizer, tail)
-    decoded = await recognizer.guess(audio[start:], Priority.FINAL)
+    decoded = await recognizer.decode_tail(audio[start:], Priority.FINAL)
     recognizer.finish()
     return segments + [segment.shifted(start) for segment in decoded.segments]

@@ -55,21 +55,21 @@ def passes(last_layer):
 
 async def test_a_right_guess_is_verified_in_one_pass_over_the_new_window_alone(engine, passes):
     recognizer = engine.open(Open())
-    await recognizer.guess(MEETING.audio[:70_000], Priority.FINAL)
+    await recognizer.decode_tail(MEETING.audio[:70_000], Priority.FINAL)
     assert len(passes) == len(ANSWER) + 1
     passes.clear()
 
-    await recognizer.settle(MEETING.audio[:WINDOW_SAMPLES])
+    await recognizer.commit_window(MEETING.audio[:WINDOW_SAMPLES])
 
     assert passes == [26 + 1 + len(ANSWER)]
 
 
 async def test_each_window_of_a_long_tail_has_its_own_draft(engine, passes):
     recognizer = engine.open(Open())
-    await recognizer.guess(MEETING.audio[:83_000], Priority.FINAL)
+    await recognizer.decode_tail(MEETING.audio[:83_000], Priority.FINAL)
     passes.clear()
 
-    await recognizer.guess(MEETING.audio[:83_000], Priority.FINAL)
+    await recognizer.decode_tail(MEETING.audio[:83_000], Priority.FINAL)
 
     assert len(passes) == 2
 
@@ -165,7 +165,7 @@ async def test_running_out_of_memory_between_layers_fails_that_request_only(
             last_layer.register_forward_pre_hook(out_of_memory),
             pytest.raises(torch.OutOfMemoryError),
         ):
-            await recognizer.guess(tail, Priority.FINAL)
+            await recognizer.decode_tail(tail, Priority.FINAL)
 
     await say(engine.open(Open()), case.audio, interim=failing_guess)
 

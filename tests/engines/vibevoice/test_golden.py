@@ -29,7 +29,7 @@ async def decode(engine, case):
 
 async def interim(recognizer, tail):
     with contextlib.suppress(InterimDropped):
-        await recognizer.guess(tail, Priority.INTERIM)
+        await recognizer.decode_tail(tail, Priority.INTERIM)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -90,7 +90,7 @@ async def test_guesses_cancelled_in_the_middle_of_a_step_change_nothing(engine, 
     cancelled = []
 
     async def cancelled_guess(recognizer, tail):
-        task = asyncio.create_task(recognizer.guess(tail, Priority.FINAL))
+        task = asyncio.create_task(recognizer.decode_tail(tail, Priority.FINAL))
         steps = itertools.count()
 
         async def cancel():

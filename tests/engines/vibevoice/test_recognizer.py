@@ -66,12 +66,12 @@ def script(engine):
     return engine.decoder
 
 
-async def settle(recognizer, count=1):
-    return [s for _ in range(count) for s in (await recognizer.settle(WINDOW)).segments]
+async def commit(recognizer, count=1):
+    return [s for _ in range(count) for s in (await recognizer.commit_window(WINDOW)).segments]
 
 
 async def utter(recognizer, tail=TAIL):
-    decoded = await recognizer.guess(tail, Priority.FINAL)
+    decoded = await recognizer.decode_tail(tail, Priority.FINAL)
     recognizer.finish()
     return decoded.segments
 
@@ -79,7 +79,7 @@ async def utter(recognizer, tail=TAIL):
 async def test_a_tail_that_reaches_into_the_lookahead_is_two_windows(engine, script):
     script.lines += ["one ", "two"]
 
-    decoded = await engine.open(Open()).guess(WINDOW[:75_000], Priority.INTERIM)
+    decoded = await engine.open(Open()).decode_tail(WINDOW[:75_000], Priority.INTERIM)
 
     assert [(s.start, s.end) for s in decoded.segments] == [(0, 70_400), (70_400, 75_000)]
     assert (decoded.num_samples, script.history) == (75_000, "\n@one |@")
@@ -89,10 +89,10 @@ async def test_a_tail_that_reaches_into_the_lookahead_is_two_windows(engine, scr
 async def test_finish_takes_only_the_latest_guess_and_only_once(engine, script):
     recognizer = engine.open(Open(shared_mic=True))
     script.lines += ["stale", "settled", " \n Speaker 5:early", " \n Speaker 1:late \n Spea"]
-    await recognizer.guess(TAIL, Priority.INTERIM)
-    await settle(recognizer)
+    await recognizer.decode_tail(TAIL, Priority.INTERIM)
+    await commit(recognizer)
     recognizer.finish()
-    await recognizer.guess(TAIL, Priority.INTERIM)
+    await recognizer.decode_tail(TAIL, Priority.INTERIM)
     await utter(recognizer)
     recognizer.finish()
 
@@ -119,8 +119,8 @@ async def test_without_a_pause_a_context_restarts_just_within_its_limits(engine,
     recognizer, script.default, contexts = engine.open(CONTINUOUS), line, []
 
     while contexts[-1:] != [1]:
-        decoded = await recognizer.guess(WINDOW[:-1], Priority.INTERIM)
-        (segment,) = await settle(recognizer)
+        decoded = await recognizer.decode_tail(WINDOW[:-1], Priority.INTERIM)
+        (segment,) = await commit(recognizer)
         assert {guessed.context for guessed in decoded.segments} == {segment.context}
         contexts.append(segment.context)
 
@@ -135,14 +135,14 @@ async def test_without_a_pause_a_context_restarts_just_within_its_limits(engine,
 @pytest.mark.parametrize(("age", "restarts"), [(100, 0), (145, 1)])
 async def test_only_an_old_context_restarts_at_a_pause(engine, script, pause, age, restarts):
     recognizer = engine.open(CONTINUOUS)
-    assert {segment.context for segment in await settle(recognizer, age)} == {0}
+    assert {segment.context for segment in await commit(recognizer, age)} == {0}
     if pause == "silence":
         script.lines += ["[Silence]"]
-        await settle(recognizer)
+        await commit(recognizer)
     else:
         await utter(recognizer)
 
-    (segment,) = await settle(recognizer)
+    (segment,) = await commit(recognizer)
 
     assert segment.context == engine.counters.context_restarts == restarts
 
@@ -159,10 +159,10 @@ async def test_only_an_old_context_restarts_at_a_pause(engine, script, pause, ag
 async def test_a_loop_is_stopped_early_cut_and_kept_out_of_the_context(engine, script, said, kept):
     recognizer = engine.open(CONTINUOUS)
     script.lines += [said, said]
-    guessed = await recognizer.guess(TAIL, Priority.INTERIM)
+    guessed = await recognizer.decode_tail(TAIL, Priority.INTERIM)
     assert (join_text(guessed.segments), engine.counters.loops_cut) == (kept, 0)
 
-    segments = await settle(recognizer, 2)
+    segments = await commit(recognizer, 2)
 
     assert join_text(segments) == f"{kept} a"
     assert script.history == f"\n@{kept}|@"
@@ -173,7 +173,7 @@ async def test_a_loop_is_stopped_early_cut_and_kept_out_of_the_context(engine, s
 async def test_a_loop_that_is_cut_inside_a_label_leaves_no_label_in_the_words(engine, script):
     script.lines += [" \n Speaker 1:Yes." + " \n Speaker 0:Yes." * 50, "next"]
 
-    assert join_text(await settle(engine.open(CONTINUOUS), 2)) == "Yes. next"
+    assert join_text(await commit(engine.open(CONTINUOUS), 2)) == "Yes. next"
 
 
 async def test_a_runaway_that_never_repeats_is_cut_too(engine, script):
@@ -191,7 +191,7 @@ async def test_a_runaway_that_never_repeats_is_cut_too(engine, script):
 async def test_people_may_repeat_themselves(engine, script, said):
     script.default = f"{said} "
 
-    assert join_text(await settle(engine.open(CONTINUOUS), 5)) == " ".join([said] * 5)
+    assert join_text(await commit(engine.open(CONTINUOUS), 5)) == " ".join([said] * 5)
     assert engine.counters.loops_cut == 0
 
 
@@ -212,7 +212,7 @@ async def test_decode_refuses_a_cap_of_zero(engine):
 
 async def test_changed_keyterms_wait_for_a_fresh_context(engine, script):
     recognizer = engine.open(Open(keyterms=["Ana", "Ben"]))
-    await settle(recognizer)
+    await commit(recognizer)
 
     recognizer.set_keyterms(["Cy"])
     await utter(recognizer)
@@ -238,7 +238,7 @@ async def test_keyterms_are_only_ever_text(engine, script):
 
 
 async def test_keyterms_cannot_fill_the_context(engine, script, caplog):
-    await settle(engine.open(Open(keyterms=["鑫" * 100] * 100)), 3)
+    await commit(engine.open(Open(keyterms=["鑫" * 100] * 100)), 3)
 
     assert MAX_PROMPT_TOKENS - 310 < len(script.requests[0].history[:-3]) <= MAX_PROMPT_TOKENS
     assert engine.counters.context_restarts == 0

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ....core.audio import to_samples, to_seconds
 from ....core.protocol import Segment
-from ...base import Transcript
+from ...base import OfflineResult
 from ..labels import without_tags
 from .entries import Entry, read_entries
 
@@ -77,8 +77,8 @@ class Answer:
         """Leave the rest of the audio unfinished."""
         self._skip(self._position_s, self._duration_s)
 
-    def transcript(self) -> Transcript:
-        return Transcript(
+    def transcript(self) -> OfflineResult:
+        return OfflineResult(
             tuple(sorted(self._segments, key=lambda segment: segment.start)),
             _uncovered(self._unfinished, self._segments),
         )

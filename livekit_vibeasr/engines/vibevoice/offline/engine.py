@@ -7,7 +7,7 @@ from typing import Any
 
 from ....core.audio import Waveform, to_seconds
 from ....core.offline import MAX_DURATION_S
-from ...base import Priority, Transcript, Vitals
+from ...base import OfflineResult, Priority, Vitals
 from ...thread import InferenceThread
 from ..checkpoint import OfflineCheckpoint, read_offline_checkpoint
 from ..decoder import Decoder, Item, Request, count_positions, position_bytes
@@ -49,7 +49,7 @@ class VibeVoiceOfflineEngine:
         vitals = self.decoder.vitals
         return self.thread.vitals if self._num_encoding and not vitals.failure else vitals
 
-    async def transcribe(self, audio: Waveform, context: str) -> Transcript:
+    async def transcribe(self, audio: Waveform, context: str) -> OfflineResult:
         vocabulary, duration_s = self.checkpoint.vocabulary, to_seconds(len(audio))
         stop_ids = frozenset({vocabulary.turn_end, vocabulary.end_of_text})
         history = prompt = await self._prompt(audio, context)
