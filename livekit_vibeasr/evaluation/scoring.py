@@ -19,7 +19,7 @@ from pyannote.metrics.diarization import DiarizationErrorRate
 from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
-from ..notes.minutes.words import UNSPACED
+from ..core.text import UNSPACED
 
 Row = dict[str, Any]
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from livekit_vibeasr.core.offline import DiarizedSegment
+from livekit_vibeasr.core.text import word_keys
 from livekit_vibeasr.core.transcript import Spans
 from livekit_vibeasr.notes.folder.records import Said, Track
-from livekit_vibeasr.notes.minutes import words
 from livekit_vibeasr.notes.offline import plan
 from livekit_vibeasr.notes.offline.align import distribute, with_punctuation
 from livekit_vibeasr.notes.offline.doubles import drop_doubles
@@ -121,8 +121,8 @@ def test_whatever_the_model_writes_each_word_lands_once_inside_a_piece(live, hea
 
     fragments = distribute(part, [segment(*each) for each in heard])
 
-    assert [key for each in fragments for key in words.keys(each.text)] == [
-        key for *_, text in heard for key in words.keys(text)
+    assert [key for each in fragments for key in word_keys(each.text)] == [
+        key for *_, text in heard for key in word_keys(text)
     ]
     for each in fragments:
         piece = part.pieces[each.piece]
@@ -131,7 +131,7 @@ def test_whatever_the_model_writes_each_word_lands_once_inside_a_piece(live, hea
 
 @given(st.text())
 def test_words_with_their_punctuation_join_into_the_text(text):
-    assert "".join(each for _, each in with_punctuation(text)) == (text if words.keys(text) else "")
+    assert "".join(each for _, each in with_punctuation(text)) == (text if word_keys(text) else "")
 
 
 spans = st.lists(st.tuples(st.floats(0, 200), st.floats(0.01, 50)), max_size=12)

@@ -1,13 +1,12 @@
-"""Splits recognised text into words, whatever its case and punctuation."""
+"""Adds to each word of a turn what the English rules need: its stem and its punctuation."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-_IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff"
-_LETTERS = rf"[^\W_{_IDEOGRAPHS}]+"
-_WORD = re.compile(rf"([{_IDEOGRAPHS}]|{_LETTERS}(?:'{_LETTERS})*)([\W_]*)")
+from ...core.text import tokenize
+
 _MARKS = (
     ("?", re.compile(r"[?؟]")),
     (",", re.compile(r"\.\.|[,;:—–、،]|\s-|-\s|-$")),
@@ -24,7 +23,7 @@ _IRREGULAR_HEADS = {"can't": "can", "cannot": "can", "won't": "will", "y'all": "
 
 
 @dataclass(frozen=True)
-class Word:
+class EnglishWord:
     """One word, or one ideograph.
 
     Attributes:
@@ -43,13 +42,18 @@ class Word:
         return self.mark in ("?", ".")
 
 
-Words = Sequence[Word]
+Words = Sequence[EnglishWord]
 
 
-def split(text: str) -> list[Word]:
+def split(text: str) -> list[EnglishWord]:
     letters = unicodedata.normalize("NFKD", text.replace("’", "'"))
     plain = "".join(c for c in letters if not unicodedata.combining(c))
-    return [_word(*match.groups()) for match in _WORD.finditer(plain)]
+    tokens = tokenize(plain)
+    next_starts = [token.start for token in tokens[1:]] + [len(plain)]
+    return [
+        _word(plain[token.start : token.end], plain[token.end : next_start])
+        for token, next_start in zip(tokens, next_starts, strict=False)
+    ]
 
 
 def joined(words: Words) -> str:
@@ -64,10 +68,10 @@ def last_sentence(words: Words) -> Words:
     return words[max((n + 1 for n, w in enumerate(words[:-1]) if w.ends_sentence), default=0) :]
 
 
-def _word(spelling: str, gap: str) -> Word:
+def _word(spelling: str, gap: str) -> EnglishWord:
     text = _WITH_APOSTROPHE.get(spelling.casefold(), spelling.casefold())
     head = _IRREGULAR_HEADS.get(text) or _CONTRACTION.sub("", text)
     if head == text and text not in _IRREGULAR_HEADS:
         text = head = text.replace("'", "")
     mark = next((mark for mark, pattern in _MARKS if pattern.search(gap)), "")
-    return Word(text, head, mark, spelling[0].isupper())
+    return EnglishWord(text, head, mark, spelling[0].isupper())

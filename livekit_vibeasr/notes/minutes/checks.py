@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pydantic import BaseModel, ValidationError, field_validator
 
 from ...core.exports import one_line
+from ...core.text import SENTENCE_END, find_phrase, tokenize, word_keys
 from . import words
 from .model import Attendee, Citation, Fault, Item, Line
 
@@ -43,13 +44,13 @@ class Checker:
 
     def item(self, entry: object) -> Item:
         claim = _parse(entry)
-        if not words.keys(claim.text):
+        if not word_keys(claim.text):
             raise Rejected("malformed")
         citation = self.citation(entry)
         cited = [self._lines[number] for number in citation.lines]
         owner, owner_id = self._owner(_stated(claim.owner), cited)
         due = _stated(claim.due)
-        if due and not _was_said(words.keys(due), cited):
+        if due and not _was_said(word_keys(due), cited):
             raise Rejected("due")
         text = one_line(claim.text)
         return Item(**citation.model_dump(), text=text, owner=owner, owner_id=owner_id, due=due)
@@ -59,7 +60,7 @@ class Checker:
         numbers = sorted({claim.lines} if isinstance(claim.lines, int) else set(claim.lines))
         if not numbers or any(number not in self._lines for number in numbers):
             raise Rejected("lines")
-        phrase = words.keys(claim.quote or "")
+        phrase = word_keys(claim.quote or "")
         if words.is_evidence(phrase):
             for run in _runs([self._lines[number] for number in numbers]):
                 if found := _locate(phrase, run):
@@ -73,14 +74,14 @@ class Checker:
         """An owner speaks one of the cited lines or is named in one."""
         if owner is None:
             return None, None
-        name = words.keys(owner)
-        people = [each for each in self._attendees if words.keys(each.name) == name]
+        name = word_keys(owner)
+        people = [each for each in self._attendees if word_keys(each.name) == name]
         people = people or self._called(name)
         speakers = {line.speaker_id for line in cited}
         people = [each for each in people if each.id in speakers] or people
         if len(people) == 1:
             person = people[0]
-            first_name = words.keys(person.name.split()[0])
+            first_name = word_keys(person.name.split()[0])
             addressed = self._called(first_name) == people and _was_named(first_name, cited)
             if person.id in speakers or addressed or _was_named(name, cited):
                 return person.name, person.id
@@ -92,7 +93,7 @@ class Checker:
         raise Rejected("owner")
 
     def _called(self, name: list[str]) -> list[Attendee]:
-        return [each for each in self._attendees if words.find(name, words.keys(each.name)) == 0]
+        return [each for each in self._attendees if find_phrase(name, word_keys(each.name)) == 0]
 
 
 def _parse(entry: object) -> _Claim:
@@ -103,20 +104,20 @@ def _parse(entry: object) -> _Claim:
 
 
 def _stated(value: str | None) -> str | None:
-    key = " ".join(words.keys(value or ""))
+    key = " ".join(word_keys(value or ""))
     return one_line(value) if value and key and key not in _BLANKS else None
 
 
 def _was_said(phrase: list[str], cited: list[Line]) -> bool:
     return words.has_content(phrase) and any(
-        words.find(phrase, words.keys(line.text)) is not None for line in cited
+        find_phrase(phrase, word_keys(line.text)) is not None for line in cited
     )
 
 
 def _was_named(name: list[str], cited: list[Line]) -> bool:
     """Where a transcript has capitals, "will" and "mark" name nobody."""
     for line in cited:
-        spoken = words.split(line.text)
+        spoken = tokenize(line.text)
         for at, word in enumerate(spoken):
             capital = not line.text[word.start].islower() or line.text.islower()
             if capital and name and [each.key for each in spoken[at : at + len(name)]] == name:
@@ -140,8 +141,8 @@ def _locate(phrase: list[str], run: list[Line]) -> tuple[str, list[int]] | None:
 
     The quote is widened to whole sentences, so that it cannot leave out a "not" or an "if".
     """
-    spoken = [(line, word) for line in run for word in words.split(line.text)]
-    at = words.find(phrase, [word.key for _, word in spoken])
+    spoken = [(line, word) for line in run for word in tokenize(line.text)]
+    at = find_phrase(phrase, [word.key for _, word in spoken])
     if at is None:
         return None
     matched = spoken[at : at + len(phrase)]
@@ -154,10 +155,10 @@ def _locate(phrase: list[str], run: list[Line]) -> tuple[str, list[int]] | None:
 
 
 def _widen(text: str, start: int, end: int) -> str:
-    stops = [stop.end() for stop in words.SENTENCE_END.finditer(text)]
+    stops = [stop.end() for stop in SENTENCE_END.finditer(text)]
     left = max((stop for stop in stops if stop <= start), default=0)
     right = min((stop for stop in stops if stop >= end), default=len(text))
-    before, after = words.split(text[left:start]), words.split(text[end:right])
+    before, after = tokenize(text[left:start]), tokenize(text[end:right])
     if len(before) > _CONTEXT_WORDS:
         left += before[-_CONTEXT_WORDS].start
     if len(after) > _CONTEXT_WORDS:

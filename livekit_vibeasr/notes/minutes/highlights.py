@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from ...core.text import SENTENCE_END, word_keys
 from . import words
 from .model import Highlight, Line
 
@@ -32,7 +33,7 @@ def find_highlights(lines: Iterable[Line]) -> Iterator[Highlight]:
             decided = _DECISION.search(plain)
             if not (decided or _COMMITMENT.search(plain)) or _QUESTION.search(plain):
                 continue
-            if words.is_evidence(words.keys(plain)):
+            if words.is_evidence(word_keys(plain)):
                 yield Highlight(
                     kind="decision" if decided else "commitment",
                     quote=sentence,
@@ -43,7 +44,7 @@ def find_highlights(lines: Iterable[Line]) -> Iterator[Highlight]:
 
 def _sentences(text: str) -> Iterator[str]:
     start = 0
-    for end in words.SENTENCE_END.finditer(text):
+    for end in SENTENCE_END.finditer(text):
         yield text[start : end.end()].strip()
         start = end.end()
     yield text[start:].strip()

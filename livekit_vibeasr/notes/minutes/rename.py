@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 
 from ...core.exports import one_line
+from ...core.text import UNSPACED
 from .model import SECTIONS, Item, Minutes
-from .words import UNSPACED
 
 
 def rename_speakers(minutes: Minutes, names: Mapping[str, str]) -> Minutes:

@@ -8,7 +8,8 @@ from typing import Any
 
 from livekit.agents.llm import LLM
 
-from . import prompt, words
+from ...core.text import word_keys
+from . import prompt
 from .asking import Asker, may_be_too_long, reason_for
 from .checks import Checker, Rejected
 from .model import SECTIONS, FailedPart, Fault, Item, Line, Minutes
@@ -120,7 +121,7 @@ class _Notes:
 
     def _add(self, section: str, item: Item) -> None:
         # A topic is listed once. A decision in the same words may be a return to an old one.
-        key = (*words.keys(item.text), item.owner, None if section == "topics" else item.line)
+        key = (*word_keys(item.text), item.owner, None if section == "topics" else item.line)
         if key not in self.items[section]:
             self.items[section][key] = item
             if section in _REVISABLE:

@@ -15,8 +15,8 @@ import numpy as np
 import numpy.typing as npt
 
 from ...core.offline import DiarizedSegment
+from ...core.text import SENTENCE_END, tokenize, word_keys
 from ...core.transcript import Span
-from ..minutes import words
 from .plan import Part
 
 _BAND_S = 60.0
@@ -70,7 +70,7 @@ class _Word:
 
 def with_punctuation(text: str) -> list[tuple[str, str]]:
     """Return each word's key, and its text up to the next word. The texts join into `text`."""
-    found = words.split(text)
+    found = tokenize(text)
     cuts = [0]
     for before, after in itertools.pairwise(found):
         between = text[before.end : after.start]
@@ -128,7 +128,7 @@ def _words(segments: Sequence[DiarizedSegment], spans: list[Span]) -> Iterator[_
         for number, ((key, text), (start_s, end_s)) in enumerate(zip(found, edges, strict=True), 1):
             if number == len(found):
                 border = _Border(0.0, *sorted((end_s, next_starts[index])))
-            elif words.SENTENCE_END.search(text):
+            elif SENTENCE_END.search(text):
                 border = _Border(_BORDER_AFTER_SENTENCE, end_s, end_s)
             else:
                 cost = _BORDER_MID_CLAUSE if text.rstrip()[-1].isalnum() else _BORDER_AFTER_CLAUSE
@@ -143,7 +143,7 @@ def _live_items(part: Part, clock: _SpeechClock) -> Iterator[tuple[str, float]]:
         if index:
             yield "", start_s
         for line in () if part.shared_mic else piece.live:
-            keys = words.keys(line.text)
+            keys = word_keys(line.text)
             times = np.linspace(*line.span, 2 * len(keys) + 1)[1::2] - clock.spans[index][0]
             yield from zip(keys, (start_s + times).clip(start_s, end_s).tolist(), strict=True)
 

@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 
+from ...core.text import find_phrase, word_keys
 from ...core.transcript import Spans
 from ..folder.records import Said, Track
-from ..minutes import words
 from .align import with_punctuation
 from .survey import Survey
 
@@ -73,8 +73,8 @@ def _share(spans: Spans, line: Said) -> float:
 
 def _is_piece_of(line: Said, source: Said, speech: Spans) -> bool:
     """A word or two match by chance, so they count only where the VAD found no speech."""
-    keys = words.keys(line.text)
-    if words.find(keys, words.keys(source.text)) is None:
+    keys = word_keys(line.text)
+    if find_phrase(keys, word_keys(source.text)) is None:
         return False
     is_inside = source.start_s - _LAG_S <= line.start_s and line.end_s <= source.end_s + _LAG_S
     return (is_inside and len(keys) >= _MIN_RUN) or not speech.within(*line.span)
@@ -90,7 +90,7 @@ def _without_copies(text: str, sources: list[Said], own: list[Said]) -> str:
 def _runs(keys: list[str], lines: list[Said]) -> set[int]:
     """Return which words are in a run that one of `lines` has too: a few words, or all of both."""
     indices: set[int] = set()
-    for other in (words.keys(line.text) for line in lines):
+    for other in (word_keys(line.text) for line in lines):
         shortest = min(_MIN_RUN, max(1, len(keys), len(other)))
         for at, _, size in SequenceMatcher(None, keys, other, False).get_matching_blocks():
             indices.update(range(at, at + size) if size >= shortest else ())

@@ -5,12 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
+from ...core.text import SENTENCE_END, UNSPACED, word_keys
 from ...core.transcript import Span, Spans, Speaker
 from ...core.voices import Voice
 from ...room.channel import on_microphone
 from ..folder.journal import Journal
 from ..folder.records import Missed, Said, Track, Transcript
-from ..minutes import words
 from .doubles import drop_doubles
 from .plan import Piece
 from .survey import Survey
@@ -54,7 +54,7 @@ class Draft:
 
     def replace_piece(self, piece: Piece, lines: Sequence[Said], model: str) -> None:
         """Take a piece's new text, unless the model passed over most of what was heard live."""
-        old, new = (sum(len(words.keys(e.text)) for e in side) for side in (piece.live, lines))
+        old, new = (sum(len(word_keys(e.text)) for e in side) for side in (piece.live, lines))
         if not old or (new and (2 * new >= old or old - new <= _MAX_DROPPED_WORDS)):
             self._take(lines, piece.live, model)
             self.heard[piece.track].append(Span(piece.start_s, piece.end_s))
@@ -149,9 +149,9 @@ def join_sentences(lines: Iterable[Said]) -> list[Said]:
             and last.voice == line.voice
             and line.start_s - last.end_s < _SAME_SENTENCE_S
             and line.end_s - last.start_s < _LONGEST_LINE_S
-            and not words.SENTENCE_END.search(last.text[-2:])
+            and not SENTENCE_END.search(last.text[-2:])
         ):
-            space = "" if re.match(f"[{words.UNSPACED}]", line.text) else " "
+            space = "" if re.match(f"[{UNSPACED}]", line.text) else " "
             text = f"{last.text}{space}{line.text}"
             joined[-1] = last.model_copy(update={"text": text, "end_s": line.end_s})
         else:

@@ -7,6 +7,7 @@ from aiohttp.test_utils import TestServer
 from livekit.agents.testing import fake_job_context
 from pydantic import Field, create_model
 
+from livekit_vibeasr.core.text import word_keys
 from livekit_vibeasr.notes.minutes import asking, load_minutes, save_minutes, summarize, words
 from livekit_vibeasr.notes.minutes.endpoint import openai_llm
 from livekit_vibeasr.notes.minutes.model import SECTIONS
@@ -119,4 +120,4 @@ async def test_a_small_real_models_inventions_are_left_out(tmp_path, monkeypatch
     assert written >= len(kept) + sum(minutes.rejected.values()) > len(kept)
     for item in kept:
         said = " ".join(minutes.lines[number - 1].text for number in item.lines)
-        assert item.quote in said and words.is_evidence(words.keys(item.quote))
+        assert item.quote in said and words.is_evidence(word_keys(item.quote))

@@ -1,0 +1,47 @@
+"""Splits text into words and sentences, in scripts with and without spaces."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+UNSPACED = "\u0e00-\u0eff\u3041-\u3096\u30a1-\u30fa\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
+"""Thai, Lao, kana and Chinese characters, for a character class. Each counts as a word."""
+
+SENTENCE_END = re.compile(r"[.!?]+[\"”’)]*(?=\s|$)|[。！？]+[”」）]*")
+"""The punctuation that ends a sentence, with any closing quote or bracket."""
+
+# Accents and Indic vowel signs belong to their word. So do the marks in "can't" and "1.5".
+_LETTER = rf"(?:[^\W_{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])"
+_WORD = re.compile(rf"[{UNSPACED}]|{_LETTER}+(?:(?:['’]|(?<=\d)[.,](?=\d)){_LETTER}+)*")
+
+
+class TextToken(NamedTuple):
+    """The word at `text[start:end]`. Its `key` is for comparing: it ignores case and width."""
+
+    key: str
+    start: int
+    end: int
+
+
+def tokenize(text: str) -> list[TextToken]:
+    return [
+        TextToken(unicodedata.normalize("NFKC", word[0]).casefold().replace("’", "'"), *word.span())
+        for word in _WORD.finditer(text)
+    ]
+
+
+def word_keys(text: str) -> list[str]:
+    return [token.key for token in tokenize(text)]
+
+
+def find_phrase(phrase: Sequence[str], within: Sequence[str]) -> int | None:
+    """Return the index in a list of word keys at which the whole phrase first occurs."""
+    haystack = f"\0{chr(0).join(within)}\0"
+    at = haystack.find(f"\0{chr(0).join(phrase)}\0")
+    return haystack.count("\0", 0, at) if phrase and at >= 0 else None
+
+
+def ends_sentence(text: str) -> bool:
+    """Whether the last character, apart from spaces, is a full stop, "?" or "!"."""
+    return text.rstrip().endswith(tuple(".?!。？！"))
