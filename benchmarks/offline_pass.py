@@ -33,7 +33,7 @@ from tests.notes.support import audio_of, journal_of, record
 from tests.support.offline import ScriptedOffline
 from tests.support.parakeet import parakeet
 from tests.support.serving import serve
-from tests.support.voices import voice_printer
+from tests.support.voices import speaker_embedder
 
 JITTER = to_samples(1.0)
 WORDS_PER_SEGMENT = 30
@@ -192,7 +192,7 @@ async def hybrid(clips: list[Clip]) -> Scores:
     offline = ScriptedOffline(script)
     async with (
         serve(Collapsed()) as live,
-        serve(None, offline=offline, load_voice_printer=voice_printer) as second,
+        serve(None, offline=offline, load_speaker_embedder=speaker_embedder) as second,
     ):
         for room in (compose(clips, seed, 2, overlap=0.0, people=5) for seed in SEEDS):
             tracks = hybrid_tracks(room)

@@ -22,13 +22,13 @@ from livekit_vibeasr.stt.options import Endpoint
 from tests.support.labelled import FAULTS, LabelledEngine, right_speaker
 from tests.support.parakeet import parakeet
 from tests.support.serving import serve, transcribe
-from tests.support.voices import voice_printer
+from tests.support.voices import speaker_embedder
 
 
 async def listen(
     engine: Engine, recording: Conversation, voices: str | None = None
 ) -> list[Utterance]:
-    async with serve(engine, load_voice_printer=voice_printer) as server:
+    async with serve(engine, load_speaker_embedder=speaker_embedder) as server:
         stt = STT(url=server.url, shared_mic=True, voices=voices, interim_results=False)
         return await transcribe(stt, {"mic": to_pcm(recording.audio)})
 
@@ -94,7 +94,7 @@ async def names(speech: Path) -> None:
     sources = {name: tracks[speakers.index(name)] for name in speakers if speakers.count(name) > 1}
     words: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as voices:
-        async with serve(parakeet(), load_voice_printer=voice_printer) as server:
+        async with serve(parakeet(), load_speaker_embedder=speaker_embedder) as server:
             for name, track in sources.items():
                 pcm = to_pcm(track.audio)
                 save_voice(voices, await hear_voice(name, pcm, Endpoint.resolve(server.url)))

@@ -17,11 +17,11 @@ from tests.support.labelled import LabelledEngine, right_speaker
 from tests.support.parakeet import parakeet
 from tests.support.serving import serve, transcribe
 from tests.support.vibevoice import load_miniature
-from tests.support.voices import voice_printer
+from tests.support.voices import speaker_embedder
 
 
 async def listen(engine, audio, **options):
-    async with serve(engine, load_voice_printer=voice_printer) as server:
+    async with serve(engine, load_speaker_embedder=speaker_embedder) as server:
         stt = STT(url=server.url, shared_mic=True, interim_results=False, **options)
         return await transcribe(stt, {"table": to_pcm(audio)})
 
@@ -80,7 +80,7 @@ async def test_an_enrolled_voice_is_named_in_a_second_recording(data, tmp_path):
         for chosen in ([ana[0]], [stranger, ana[1]])
     )
     engine = LabelledEngine(sample.audio, sample.reference, "none")
-    async with serve(engine, load_voice_printer=voice_printer) as server:
+    async with serve(engine, load_speaker_embedder=speaker_embedder) as server:
         endpoint = Endpoint.resolve(server.url)
         save_voice(tmp_path, await hear_voice("Ana", to_pcm(sample.audio), endpoint))
         with pytest.raises(ValueError, match="at least 3 s"):
@@ -101,7 +101,7 @@ async def test_the_example_prints_each_voice(golden, monkeypatch, capsys):
         for turn in json.loads((golden / "clips/turns.json").read_bytes())[path.name]
     ]
     engine = LabelledEngine(read_audio(path), reference, "collapse")
-    async with serve(engine, load_voice_printer=voice_printer) as server:
+    async with serve(engine, load_speaker_embedder=speaker_embedder) as server:
         monkeypatch.setenv("VIBEASR_URL", server.url)
         await shared_microphone.transcribe(path, None)
 

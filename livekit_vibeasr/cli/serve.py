@@ -13,7 +13,7 @@ from typer import BadParameter, Context, Option
 from ..core.protocol import DEFAULT_PORT
 from ..engines.base import Engine, ModelError, OfflineEngine
 from ..engines.load import choose_offline_model, load_engine, load_offline_engine, require_device
-from ..engines.voices import load_voice_printer
+from ..engines.voices import load_speaker_embedder
 from ..server import Server
 from ..server.access import check_exposure
 from ..server.app import DEFAULT_MAX_DELAY_S, DEFAULT_MAX_STREAMS
@@ -70,7 +70,7 @@ def serve(
         api_key=api_key,
         max_streams=max_streams,
         max_delay_s=max_delay,
-        load_voice_printer=load_voice_printer,
+        load_speaker_embedder=load_speaker_embedder,
     )
     engines = [loaded for loaded in (engine, offline) if loaded]
     # Nothing would restart a private server, so it waits for its engine to recover.

@@ -143,7 +143,7 @@ class OfflineEngine(Protocol):
     async def aclose(self) -> None: ...
 
 
-class VoicePrinter(Protocol):
+class SpeakerEmbedder(Protocol):
     """Adds voice embeddings to the segments of a shared microphone."""
 
     @property

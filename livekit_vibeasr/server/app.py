@@ -12,7 +12,7 @@ from yarl import URL
 from ..core import protocol
 from ..core.offline import MODELS_PATH, TRANSCRIPTIONS_PATH, ModelList, ServedModel
 from ..core.protocol import DEFAULT_PORT, Drain, Health, ModelInfo, Open, Ready
-from ..engines.base import Counters, Engine, ModelError, OfflineEngine, VoicePrinter
+from ..engines.base import Counters, Engine, ModelError, OfflineEngine, SpeakerEmbedder
 from . import access
 from .connection import Connection
 from .live import LiveService
@@ -35,7 +35,7 @@ class Server:
         engine: The model for live streams, or None to serve only the offline one.
         offline: The model for whole recordings.
         max_delay_s: A batching engine is full when its finals take this long on average.
-        load_voice_printer: Blocks. It is called when voices are first needed.
+        load_speaker_embedder: Blocks. It is called when voices are first needed.
     """
 
     def __init__(
@@ -48,20 +48,20 @@ class Server:
         api_key: str | None = None,
         max_streams: int = DEFAULT_MAX_STREAMS,
         max_delay_s: float = DEFAULT_MAX_DELAY_S,
-        load_voice_printer: Callable[[], VoicePrinter] | None = None,
+        load_speaker_embedder: Callable[[], SpeakerEmbedder] | None = None,
     ) -> None:
         access.check_exposure(host, api_key)
         self._engine = engine
         self._offline = WatchedOffline(offline) if offline else None
-        self._transcriptions = Transcriptions(self._offline, self._voice_printer)
+        self._transcriptions = Transcriptions(self._offline, self._speaker_embedder)
         self._metrics = metrics = Metrics(engine.counters if engine else Counters())
         self._live = LiveService(engine, metrics, max_streams, max_delay_s) if engine else None
         self._watchdogs: list[Watchdog] = [s.watchdog for s in (self._live, self._offline) if s]
         self._tasks: list[asyncio.Task[None]] = []
         self._host = host
         self._port = port
-        self._load_voice_printer = load_voice_printer
-        self._printer: asyncio.Future[VoicePrinter] | None = None
+        self._load_speaker_embedder = load_speaker_embedder
+        self._embedder: asyncio.Future[SpeakerEmbedder] | None = None
         self._connections: set[Connection] = set()
         self._admitted: set[Connection] = set()
         self._vacated = asyncio.Event()
@@ -179,26 +179,28 @@ class Server:
         if self._engine is None or self._live is None:
             raise Refusal("unsupported", "this server has only an offline model: use another")
         _check_language(self._engine.info, options.language)
-        printer = await self._voice_printer() if options.shared_mic else None
-        if options.shared_mic and not printer and not self._engine.info.labels:
+        embedder = await self._speaker_embedder() if options.shared_mic else None
+        if options.shared_mic and not embedder and not self._engine.info.labels:
             raise Refusal("unsupported", "this server cannot tell voices apart: unset shared_mic")
         if self._draining:
             raise Refusal("at_capacity", "the server is stopping: connect to another replica")
-        async with self._live.stream(options, printer, connection.send, connection.evict) as stream:
+        async with self._live.stream(
+            options, embedder, connection.send, connection.evict
+        ) as stream:
             self._admitted.add(connection)
-            encoder = printer.name if printer else None
+            encoder = embedder.name if embedder else None
             await connection.send(Ready(model=self._engine.info, voice_encoder=encoder))
             yield stream
 
-    async def _voice_printer(self) -> VoicePrinter | None:
-        if self._load_voice_printer is None:
+    async def _speaker_embedder(self) -> SpeakerEmbedder | None:
+        if self._load_speaker_embedder is None:
             return None
-        if self._printer is None:
-            self._printer = asyncio.ensure_future(asyncio.to_thread(self._load_voice_printer))
+        if self._embedder is None:
+            self._embedder = asyncio.ensure_future(asyncio.to_thread(self._load_speaker_embedder))
         try:
-            return await asyncio.shield(self._printer)
+            return await asyncio.shield(self._embedder)
         except ModelError as error:
-            self._printer = None
+            self._embedder = None
             raise Refusal(
                 "unsupported", f"telling voices apart needs an encoder: {error}"
             ) from None

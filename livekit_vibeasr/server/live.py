@@ -6,7 +6,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from ..core.protocol import Open, Result
-from ..engines.base import Engine, VoicePrinter
+from ..engines.base import Engine, SpeakerEmbedder
 from .admission import Admission
 from .metrics import Metrics
 from .refusal import Refusal
@@ -39,7 +39,7 @@ class LiveService:
     async def stream(
         self,
         options: Open,
-        printer: VoicePrinter | None,
+        embedder: SpeakerEmbedder | None,
         send: Callable[[Result], Awaitable[None]],
         evict: Callable[[Refusal], None],
     ) -> AsyncIterator[Stream]:
@@ -48,7 +48,7 @@ class LiveService:
             raise self._unfit()
         seat = self.admission.admit(options, evict)
         try:
-            stream = Stream(self._engine, self._scheduler, seat, printer, send, self._metrics)
+            stream = Stream(self._engine, self._scheduler, seat, embedder, send, self._metrics)
             async with contextlib.aclosing(stream):
                 yield stream
         except (Refusal, ConnectionError):

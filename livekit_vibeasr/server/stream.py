@@ -8,7 +8,7 @@ from functools import partial
 
 from ..core.audio import Tape, Waveform, to_samples, to_seconds, to_waveform
 from ..core.protocol import MAX_UTTERANCE_SAMPLES, Audio, Result, ResultKind, Segment
-from ..engines.base import Decoded, Engine, InterimDropped, Priority, VoicePrinter
+from ..engines.base import Decoded, Engine, InterimDropped, Priority, SpeakerEmbedder
 from .metrics import Metrics
 from .refusal import Refusal
 from .scheduler import Scheduler, Seat, now
@@ -38,7 +38,7 @@ class Stream:
         engine: Engine,
         scheduler: Scheduler,
         seat: Seat,
-        printer: VoicePrinter | None,
+        embedder: SpeakerEmbedder | None,
         send: Callable[[Result], Awaitable[None]],
         metrics: Metrics,
     ) -> None:
@@ -48,7 +48,7 @@ class Stream:
         self._seat = seat
         self._metrics = metrics
         self._options = seat.options
-        self._printer = printer
+        self._embedder = embedder
         self._send = send
         self._utterance: _Utterance | None = None
         self._last_id = -1
@@ -191,8 +191,8 @@ class Stream:
     ) -> list[Segment]:
         """Add the voices, and move the times to the client's clock."""
         segments = list(decoded.segments)
-        if self._printer and segments:
-            segments = list(await self._printer.annotate(segments, audio, priority))
+        if self._embedder and segments:
+            segments = list(await self._embedder.annotate(segments, audio, priority))
         return [segment.shifted(start) for segment in segments]
 
     async def _report(

@@ -36,7 +36,7 @@ class Narrator:
         # Connections can share a tracker, and each numbers its contexts from 0.
         self._first_context = next(_connections) << 32
         if voices:
-            voices.connected(ready.voice_encoder)
+            voices.connected(ready)
 
     def notice_speech(self) -> None:
         if self._pending and not self._continuous:

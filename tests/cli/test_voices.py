@@ -9,7 +9,7 @@ from livekit_vibeasr.stt.enrolment import load_voices
 from tests.support.labelled import LabelledEngine
 from tests.support.serving import free_port, serve
 from tests.support.vibevoice import read_clip
-from tests.support.voices import voice_printer
+from tests.support.voices import speaker_embedder
 
 MEETING = read_clip("meeting.wav")
 FIRST, SECOND = MEETING[: to_samples(3.8)], MEETING[to_samples(3.8) : to_samples(8.5)]
@@ -35,7 +35,7 @@ def add(vibeasr, home):
     async def run(name, audio, *options):
         row = {"speaker": "", "words": "la " * 40, "start_time": 0, "end_time": 12}
         engine = LabelledEngine(audio, [row], "none")
-        async with serve(engine, load_voice_printer=voice_printer) as server:
+        async with serve(engine, load_speaker_embedder=speaker_embedder) as server:
             args = "voices", "add", name, record(home, audio), "--url", server.url, *options
             return await asyncio.to_thread(vibeasr, *args)
 

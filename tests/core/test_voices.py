@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from livekit_vibeasr.core.audio import to_samples
-from livekit_vibeasr.core.protocol import Segment
+from livekit_vibeasr.core.protocol import ModelInfo, Ready, Segment
 from livekit_vibeasr.core.voices import Voice, VoiceTracker
 from livekit_vibeasr.core.voices.tracker import MAX_VOICES
 
@@ -17,6 +17,11 @@ def unit(vector):
     return vector / np.linalg.norm(vector)
 
 
+def ready(encoder, word_times=False):
+    model = ModelInfo(name="m", languages=(), labels=True, word_times=word_times, keyterms=False)
+    return Ready(model=model, voice_encoder=encoder)
+
+
 class Microphone:
     """Makes segments whose embeddings are as noisy as real ones. People have cosine `alike`."""
 
@@ -25,7 +30,7 @@ class Microphone:
         self.rng = np.random.default_rng(0)
         self.clock = 0
         self.tracker = VoiceTracker(enrolled)
-        self.tracker.connected(encoder)
+        self.tracker.connected(ready(encoder))
 
     def say(self, person, label=None, *, seconds=2.0, context=0, gap_s=0.3):
         """`person` is a letter, or None for a segment without an embedding."""
@@ -81,7 +86,7 @@ def test_ids_outlast_a_context_restart_and_a_reconnect():
     assert mic.ids(mic.say("a", 0), mic.say("b", 1)) == "01"
     assert mic.ids(mic.say("b", 0, context=1), mic.say("a", 1, context=1)) == "10"
 
-    mic.tracker.connected("test")
+    mic.tracker.connected(ready("test"))
 
     assert mic.ids(mic.say("c", 0), mic.say("b", 1)) == "21"
 
@@ -150,7 +155,7 @@ def test_without_an_encoder_labels_decide_and_no_id_is_reused():
     assert mic.one_by_one(mic.say(None, label) for label in (None, 0, 1, 0, None)) == "00100"
     assert mic.ids(mic.say(None, 0, context=1)) == "2"
 
-    mic.tracker.connected(None)
+    mic.tracker.connected(ready(None))
 
     assert mic.ids(mic.say(None, 0)) == "3"
 
@@ -159,7 +164,7 @@ def test_embeddings_of_another_encoder_are_never_compared():
     mic = Microphone()
     mic.ids(mic.say("a"))
 
-    mic.tracker.connected("other")
+    mic.tracker.connected(ready("other"))
 
     assert mic.ids(mic.say("a")) == "1"
 
@@ -167,10 +172,10 @@ def test_embeddings_of_another_encoder_are_never_compared():
 def test_voices_outlast_a_server_without_an_encoder():
     mic = Microphone()
     mic.ids(mic.say("a"), mic.say("b"))
-    mic.tracker.connected(None)
+    mic.tracker.connected(ready(None))
     mic.ids(mic.say(None))
 
-    mic.tracker.connected("test")
+    mic.tracker.connected(ready("test"))
 
     assert mic.ids(mic.say("a")) == "0"
 
@@ -258,3 +263,13 @@ def test_enrolling_needs_a_few_seconds_of_one_voice(people, encoder, message):
 
     with pytest.raises(ValueError, match=message):
         mic.tracker.voiceprint("Ana")
+
+
+@pytest.mark.parametrize(("word_times", "ids"), [(False, "00"), (True, "01")])
+def test_the_models_info_says_whether_a_cut_without_a_pause_is_only_a_chunks_edge(word_times, ids):
+    mic = Microphone()
+    mic.tracker.connected(ready("test", word_times))
+    mic.one_by_one([mic.say("a", 0), mic.say("b", 1)])
+
+    # The second piece has no embedding, and its label has been the other voice's once.
+    assert mic.ids(mic.say("a"), mic.say(None, 1, gap_s=0)) == ids

@@ -18,7 +18,7 @@ from tests.support.listening import Heard
 from tests.support.serving import free_port, serve, tone_stt, transcribe, until
 from tests.support.streams import Recorded
 from tests.support.tones import WORDS, ToneEngine, script, silence
-from tests.support.voices import voice_printer
+from tests.support.voices import speaker_embedder
 
 from .process import server_process
 from .proxy import Proxy
@@ -128,7 +128,7 @@ async def test_cuts_change_no_speaker_on_a_shared_microphone(data, no_rest, faul
         return [(u.speaker.voice, word) for u in finals for word in u.text.split()]
 
     async with (
-        serve(engine, load_voice_printer=voice_printer) as server,
+        serve(engine, load_speaker_embedder=speaker_embedder) as server,
         Proxy(server.url) as proxy,
     ):
         calm, cuts = await speakers(server.url), budgets(3, 400_000, 30_000)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from livekit_vibeasr.core.voices.evidence import Evidence
+from livekit_vibeasr.core.voices.embeddings import EmbeddingStats
 from livekit_vibeasr.notes.folder.journal import Journal
 from livekit_vibeasr.notes.folder.records import Said
 from livekit_vibeasr.notes.offline.draft import Draft
@@ -16,7 +16,7 @@ def segments(people, labels, parts=None, embedded=True):
     heard = []
     for index, (person, label) in enumerate(zip(people, labels, strict=True)):
         vector = 0.84 * common + 0.54 * own["xyz".index(person)] + 0.37 * rng.normal(size=256) / 16
-        evidence = Evidence.of(tuple(vector) if embedded else None, 5)
+        evidence = EmbeddingStats.of(tuple(vector) if embedded else None, 5)
         part = int(parts[index]) if parts else 0
         heard.append(Heard(part, label.strip("?") or None, (5 * index, 5 * index + 5), evidence))
     return heard

@@ -147,7 +147,7 @@ async def test_a_voice_encoder_that_cannot_load_is_an_error_and_not_a_fallback()
         raise ModelError("its weights are missing")
 
     async with (
-        serve(ToneEngine(labels=True), load_voice_printer=load) as server,
+        serve(ToneEngine(labels=True), load_speaker_embedder=load) as server,
         connected(server, Open(shared_mic=True)) as client,
     ):
         assert "its weights are missing" in client.first.message

@@ -108,7 +108,7 @@ async def test_text_formats(server, form, part):
     assert part in await create(server, response_format=form)
 
 
-class HalvingPrinter:
+class HalvingEmbedder:
     name = "halves"
 
     async def annotate(self, segments, audio, priority):
@@ -124,7 +124,7 @@ class HalvingPrinter:
 
 
 async def test_voices_cut_segments_and_embed_each_piece(offline):
-    async with serve(None, offline=offline, load_voice_printer=HalvingPrinter) as server:
+    async with serve(None, offline=offline, load_speaker_embedder=HalvingEmbedder) as server:
         reply = await create(server, response_format="diarized_json", extra_body={"voices": True})
 
     ours = Transcription.model_validate(reply.to_dict())
@@ -140,7 +140,7 @@ async def test_a_voice_encoder_that_cannot_load_is_named(offline):
     def load():
         raise ModelError("no weights")
 
-    async with serve(None, offline=offline, load_voice_printer=load) as server:
+    async with serve(None, offline=offline, load_speaker_embedder=load) as server:
         error = await rejection(server, extra_body={"voices": True})
 
     assert error.param == "voices" and "no weights" in error.message

@@ -2,6 +2,6 @@
 
 import functools
 
-from livekit_vibeasr.engines.voices import load_voice_printer
+from livekit_vibeasr.engines.voices import load_speaker_embedder
 
-voice_printer = functools.cache(load_voice_printer)
+speaker_embedder = functools.cache(load_speaker_embedder)

@@ -13,10 +13,10 @@ _Key = tuple[int, int]
 
 
 @dataclass
-class Labels:
+class LabelCounts:
     """For each label, a fading count of the voices that spoke under it.
 
-    A label that has collapsed counts several voices about equally, and so favours none of them.
+    If the model gives one label to several people, their counts even out and it favours none.
     """
 
     counts: dict[_Key, dict[int, float]] = field(default_factory=dict)
@@ -45,10 +45,5 @@ class Labels:
         if len(self.counts) > _MAX_LABELS:
             del self.counts[next(iter(self.counts))]
 
-    def copy(self) -> "Labels":
-        return Labels(dict(self.counts))
-
-
-def label_changes(before: Segment, after: Segment) -> bool:
-    labelled = before.label is not None and after.label is not None
-    return labelled and before.context == after.context and before.label != after.label
+    def copy(self) -> "LabelCounts":
+        return LabelCounts(dict(self.counts))

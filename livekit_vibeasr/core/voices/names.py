@@ -4,13 +4,13 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from .evidence import Evidence, pool
+from .embeddings import EmbeddingStats, pool
 
 MAX_NAME_CHARS = 100
 MIN_ENROLMENT_S = 3.0
 
 _MAX_STRAY_SHARE = 0.25
-_LIKENESS = 0.92
+_SIMILARITY = 0.92
 """A wrong name is worse than none. The closest of 230 pairs of strangers reached 0.91."""
 
 
@@ -25,12 +25,12 @@ class Voiceprint:
 
     def __post_init__(self) -> None:
         check_name(self.name)
-        if not (MIN_ENROLMENT_S <= self.duration_s < float("inf") and self.evidence):
+        if not (MIN_ENROLMENT_S <= self.duration_s < float("inf") and self.stats):
             raise ValueError(f"a voiceprint is the embedding of {MIN_ENROLMENT_S:g} s or more")
 
     @property
-    def evidence(self) -> Evidence:
-        return Evidence.of(self.embedding, self.duration_s)
+    def stats(self) -> EmbeddingStats:
+        return EmbeddingStats.of(self.embedding, self.duration_s)
 
 
 def check_name(name: str) -> None:
@@ -42,9 +42,9 @@ def _has_controls(name: str) -> bool:
     return any(unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") for char in name)
 
 
-def make_voiceprint(name: str, encoder: str, voices: Iterable[Evidence]) -> Voiceprint:
+def make_voiceprint(name: str, encoder: str, voices: Iterable[EmbeddingStats]) -> Voiceprint:
     """Enrol the one person in a recording, given all the voices heard in it."""
-    *others, main = sorted([Evidence(), *voices], key=lambda voice: voice.duration_s)
+    *others, main = sorted([EmbeddingStats(), *voices], key=lambda voice: voice.duration_s)
     if main.duration_s < MIN_ENROLMENT_S:
         raise ValueError(
             f"the recording has {main.duration_s:.1f} s of speech: "
@@ -56,18 +56,18 @@ def make_voiceprint(name: str, encoder: str, voices: Iterable[Evidence]) -> Voic
 
 
 def match_names(
-    voices: Mapping[int, Evidence],
-    enrolled: Sequence[tuple[str, Evidence]],
+    voices: Mapping[int, EmbeddingStats],
+    enrolled: Sequence[tuple[str, EmbeddingStats]],
     before: Mapping[int, str],
 ) -> dict[int, str]:
-    """Give each name to at most one voice, best match first. A name held is harder to lose."""
+    """Give each name to at most one voice, best match first, favouring its last holder."""
     pairs = []
     for number, voice in voices.items():
         for name, person in enrolled if voice else ():
             doubt = voice.spread(person) * (0.5 if before.get(number) == name else 1.0)
-            pairs.append((voice.likeness(person) - doubt, number, name))
+            pairs.append((voice.similarity(person) - doubt, number, name))
     names: dict[int, str] = {}
-    for likeness, number, name in sorted(pairs, reverse=True):
-        if likeness >= _LIKENESS and number not in names and name not in names.values():
+    for similarity, number, name in sorted(pairs, reverse=True):
+        if similarity >= _SIMILARITY and number not in names and name not in names.values():
             names[number] = name
     return names

@@ -5,17 +5,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from ..protocol import Segment
-from .evidence import Evidence, pool
-from .labels import Labels
-from .matching import Matching, Samples
+from ..protocol import Ready, Segment
+from .embeddings import EmbeddingStats, pool
+from .labels import LabelCounts
+from .matching import Samples, VoiceAssignment
 from .names import Voiceprint, make_voiceprint, match_names
 
 MAX_VOICES = 32
 
 _MAX_SAMPLES = 32
-"""About a minute of speech, so that a voice can follow its speaker round a room."""
-_MERGE_LIKENESS = 0.92
+"""About a minute of speech. Older samples go, since a voice changes as its speaker moves."""
+_MERGE_SIMILARITY = 0.92
 
 
 @dataclass(frozen=True)
@@ -31,26 +31,29 @@ class VoiceTracker:
 
     def __init__(self, enrolled: Iterable[Voiceprint] = ()) -> None:
         self._voiceprints = tuple(enrolled)
-        self._enrolled: list[tuple[str, Evidence]] = []
+        self._enrolled: list[tuple[str, EmbeddingStats]] = []
         self._encoder: str | None = None
         self._has_embeddings = False
+        self._word_times = False
         self._voices: dict[int, Samples] = {}  # the latest to speak comes last
         self._names: dict[int, str] = {}
-        self._labels = Labels()
+        self._labels = LabelCounts()
         self._previous: Segment | None = None
         self._next_number = 0
         self._num_heard = 0
 
-    def connected(self, voice_encoder: str | None) -> None:
+    def connected(self, ready: Ready) -> None:
         """Note a new connection: its labels have nothing to do with earlier ones."""
-        self._labels = Labels()
+        voice_encoder = ready.voice_encoder
+        self._word_times = ready.model.word_times
+        self._labels = LabelCounts()
         self._previous = None
         self._has_embeddings = voice_encoder is not None
         if voice_encoder not in (None, self._encoder):
             self._encoder = voice_encoder
             self._voices, self._names = {}, {}
             self._enrolled = [
-                (person.name, person.evidence)
+                (person.name, person.stats)
                 for person in self._voiceprints
                 if person.encoder == voice_encoder
             ]
@@ -61,7 +64,7 @@ class VoiceTracker:
             return []
         if learn:
             voices = self._assign(segments)
-            self._tidy()
+            self._merge_and_evict()
             return voices
         draft = copy.copy(self)
         draft._voices, draft._labels = dict(self._voices), self._labels.copy()
@@ -78,7 +81,7 @@ class VoiceTracker:
         return make_voiceprint(name, self._encoder, self._pooled().values())
 
     def _assign(self, segments: Sequence[Segment]) -> list[Voice]:
-        numbers = self._by_sound(segments) if self._has_embeddings else self._by_label(segments)
+        numbers = self._by_embedding(segments) if self._has_embeddings else self._by_label(segments)
         self._names = match_names(self._pooled(), self._enrolled, self._names)
         return [Voice(f"S{number}", self._names.get(number)) for number in numbers]
 
@@ -89,36 +92,43 @@ class VoiceTracker:
             labelled = segment.model_copy(update={"label": segment.label or 0})
             known = self._labels.voices(labelled)
             number = next(iter(known)) if known else self._new_number()
-            self._note(labelled, number, Evidence())
+            self._note(labelled, number, EmbeddingStats())
             numbers.append(number)
         return numbers
 
-    def _by_sound(self, segments: Sequence[Segment]) -> list[int]:
-        matching = Matching(segments, self._voices, self._labels, self._previous, self._num_heard)
+    def _by_embedding(self, segments: Sequence[Segment]) -> list[int]:
+        matching = VoiceAssignment(
+            segments,
+            self._voices,
+            self._labels,
+            self._previous,
+            self._num_heard,
+            word_times=self._word_times,
+        )
         keys = dict.fromkeys([*matching.keys, *filter(self._voices.__contains__, matching.earlier)])
         numbers = {key: key if key >= 0 else self._new_number() for key in keys}
         for key in numbers.keys() & matching.earlier.keys():
             self._voices[numbers[key]] = matching.earlier[key]
         for index, (segment, key) in enumerate(zip(segments, matching.keys, strict=True)):
-            self._note(segment, numbers[key], matching.lesson(index))
+            self._note(segment, numbers[key], matching.to_learn(index))
         return [numbers[key] for key in matching.keys]
 
     def _new_number(self) -> int:
         self._next_number += 1
         return self._next_number - 1
 
-    def _note(self, segment: Segment, number: int, heard: Evidence) -> None:
+    def _note(self, segment: Segment, number: int, heard: EmbeddingStats) -> None:
         samples = self._voices.pop(number, ())
         self._voices[number] = (*samples, heard)[-_MAX_SAMPLES:] if heard else samples
         self._labels.note(segment, number)
         self._previous = segment
         self._num_heard += bool(heard)
 
-    def _pooled(self) -> dict[int, Evidence]:
+    def _pooled(self) -> dict[int, EmbeddingStats]:
         return {number: pool(samples) for number, samples in self._voices.items()}
 
-    def _tidy(self) -> None:
-        """Retire an id that turns out to be an earlier voice's, and any too many."""
+    def _merge_and_evict(self) -> None:
+        """Merge voices that turn out to be one person, and forget those beyond `MAX_VOICES`."""
         voices, pooled = self._voices, self._pooled()
         for older, newer in combinations(sorted(voices), 2):
             if older in voices and newer in voices and _is_same(pooled[older], pooled[newer]):
@@ -128,7 +138,7 @@ class VoiceTracker:
             del voices[min(idle, key=lambda number: pooled[number].precision)]
 
 
-def _is_same(first: Evidence, second: Evidence) -> bool:
+def _is_same(first: EmbeddingStats, second: EmbeddingStats) -> bool:
     if not first or not second:
         return False
-    return first.likeness(second) - first.spread(second) > _MERGE_LIKENESS
+    return first.similarity(second) - first.spread(second) > _MERGE_SIMILARITY

@@ -1,12 +1,12 @@
 """Voice embeddings for shared microphones. Importing this package does not import torch."""
 
-from ..base import ModelError, VoicePrinter
+from ..base import ModelError, SpeakerEmbedder
 from .weights import fetch_weights
 
-__all__ = ["fetch_weights", "load_voice_printer"]
+__all__ = ["fetch_weights", "load_speaker_embedder"]
 
 
-def load_voice_printer() -> VoicePrinter:
+def load_speaker_embedder() -> SpeakerEmbedder:
     """Load the voice encoder, fetching its weights the first time. This blocks.
 
     Raises:
@@ -14,10 +14,10 @@ def load_voice_printer() -> VoicePrinter:
     """
     weights = fetch_weights()
     try:
-        from .printer import Printer
+        from .embedder import SegmentEmbedder
         from .resemblyzer import Resemblyzer
 
-        return Printer(Resemblyzer(weights))
+        return SegmentEmbedder(Resemblyzer(weights))
     except Exception as error:
         raise ModelError(
             f"cannot load the voice encoder ({type(error).__name__}): "

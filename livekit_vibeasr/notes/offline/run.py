@@ -11,7 +11,7 @@ from livekit.agents import APIStatusError
 
 from ...core.offline import MAX_DURATION_S, MAX_PROMPT_CHARS, UNKNOWN_SPEAKER, Transcription
 from ...core.transcript import Span, Spans
-from ...core.voices.evidence import Evidence
+from ...core.voices.embeddings import EmbeddingStats
 from ...stt.options import Endpoint, tidy
 from ...stt.plugin import STT
 from ...stt.vad import DefaultVAD
@@ -271,5 +271,5 @@ def _by_track(pieces: list[Piece]) -> dict[Track, list[Piece]]:
 def _heard(part: int, fragment: Fragment) -> Heard:
     segment = fragment.segment
     label = None if segment.speaker == UNKNOWN_SPEAKER else segment.speaker
-    evidence = Evidence.of(segment.embedding, fragment.span[1] - fragment.span[0])
+    evidence = EmbeddingStats.of(segment.embedding, fragment.span[1] - fragment.span[0])
     return Heard(part, label, fragment.span, evidence)

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...core.transcript import Span, Spans
-from ...core.voices.evidence import Evidence, pool, two_sides
+from ...core.voices.embeddings import EmbeddingStats, pool, two_sides
 from ..folder.records import Said
 
 _DIFFERENT = -3.0
@@ -31,7 +31,7 @@ class Heard:
     part: int
     label: str | None
     span: Span
-    evidence: Evidence
+    evidence: EmbeddingStats
 
 
 def find_people(heard: Sequence[Heard], live: Sequence[Said]) -> list[Hashable]:
@@ -98,7 +98,7 @@ def _divide(heard: Sequence[Heard], group: list[int]) -> Iterator[list[int]]:
             side = False
             for index in group:  # A segment with no embedding goes with the one before it.
                 if evidence := heard[index].evidence:
-                    side = evidence.likeness(second) > evidence.likeness(first)
+                    side = evidence.similarity(second) > evidence.similarity(first)
                 halves[side].append(index)
             if all(halves):
                 for half in halves:
@@ -110,7 +110,7 @@ def _divide(heard: Sequence[Heard], group: list[int]) -> Iterator[list[int]]:
 @dataclass
 class _Person:
     segments: list[int]
-    evidence: Evidence
+    evidence: EmbeddingStats
     parts: set[int]
     live_voice: str | None
 
@@ -145,6 +145,6 @@ def _odds(first: _Person, second: _Person) -> float:
     odds = first.evidence.odds(second.evidence)
     if first.parts & second.parts:
         doubt = first.evidence.spread(second.evidence) if odds else 0.0
-        is_same = first.evidence.likeness(second.evidence) - doubt > _SAME_DESPITE_LABELS
+        is_same = first.evidence.similarity(second.evidence) - doubt > _SAME_DESPITE_LABELS
         return odds if is_same else -1.0
     return odds + (first.live_voice is not None and first.live_voice == second.live_voice)

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from ...core.audio import Waveform, to_waveform
 from ...core.protocol import Segment
-from ...engines.base import OfflineEngine, OfflineResult, Priority, VoicePrinter
+from ...engines.base import OfflineEngine, OfflineResult, Priority, SpeakerEmbedder
 from ..refusal import Refusal
 from .rejection import Rejection
 from .replies import describe, respond
@@ -26,16 +26,16 @@ class Transcriptions:
     """Handles `POST /v1/audio/transcriptions`.
 
     Args:
-        voice_printer: Gives the server's voice encoder, or None or a `Refusal` if it has none.
+        speaker_embedder: Gives the server's voice encoder, or None or a `Refusal` if it has none.
     """
 
     def __init__(
         self,
         engine: OfflineEngine | None,
-        voice_printer: Callable[[], Awaitable[VoicePrinter | None]],
+        speaker_embedder: Callable[[], Awaitable[SpeakerEmbedder | None]],
     ) -> None:
         self._engine = engine
-        self._voice_printer = voice_printer
+        self._speaker_embedder = speaker_embedder
         self._jobs: set[asyncio.Task[web.Response]] = set()
         self._turn = asyncio.Lock()
         self._stopping = False
@@ -94,39 +94,39 @@ class Transcriptions:
 
     async def _transcribe(self, request: web.Request, engine: OfflineEngine) -> web.Response:
         options, pcm = await read_upload(request)
-        printer = await self._require_printer() if options.voices else None
+        embedder = await self._require_embedder() if options.voices else None
         async with self._turn:
             audio = await asyncio.to_thread(to_waveform, pcm)
             transcript = await engine.transcribe(audio, options.prompt.strip())
             result = describe(transcript, len(pcm), engine.name)
-            if printer:
-                voiced = await _add_voices(transcript, audio, printer)
+            if embedder:
+                voiced = await _add_voices(transcript, audio, embedder)
                 pieces = describe(voiced, len(pcm), engine.name).segments
                 result = result.model_copy(
-                    update={"segments": pieces, "voice_encoder": printer.name}
+                    update={"segments": pieces, "voice_encoder": embedder.name}
                 )
         return await asyncio.to_thread(respond, result, options.response_format)
 
-    async def _require_printer(self) -> VoicePrinter:
+    async def _require_embedder(self) -> SpeakerEmbedder:
         try:
-            printer = await self._voice_printer()
+            embedder = await self._speaker_embedder()
         except Refusal as refusal:
             raise Rejection(400, "unsupported", str(refusal), "voices") from None
-        if printer is None:
+        if embedder is None:
             message = "this server cannot tell voices apart: leave out `voices`"
             raise Rejection(400, "unsupported", message, "voices")
-        return printer
+        return embedder
 
 
 async def _add_voices(
-    transcript: OfflineResult, audio: Waveform, printer: VoicePrinter
+    transcript: OfflineResult, audio: Waveform, embedder: SpeakerEmbedder
 ) -> OfflineResult:
     """Go a segment at a time: its words stay within its times, and live streams get between."""
     pieces: list[Segment] = []
     for segment in transcript.segments:
         clip = audio[segment.start : segment.end]
         if len(clip):
-            found = await printer.annotate(
+            found = await embedder.annotate(
                 [segment.shifted(-segment.start)], clip, Priority.OFFLINE
             )
             pieces += (piece.shifted(segment.start) for piece in found)

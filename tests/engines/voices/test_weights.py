@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import constants
 
 from livekit_vibeasr.engines.base import ModelError
-from livekit_vibeasr.engines.voices import fetch_weights, load_voice_printer, weights
+from livekit_vibeasr.engines.voices import fetch_weights, load_speaker_embedder, weights
 
 CONTENT = b"not really weights"
 
@@ -48,7 +48,7 @@ def test_weights_come_without_the_requirements_and_are_checked_at_each_use(index
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert fetch_weights() == path
     with pytest.raises(ModelError, match="cannot load the voice encoder"):
-        load_voice_printer()
+        load_speaker_embedder()
 
     path.write_bytes(b"damaged")
     with pytest.raises(ModelError, match="HF_HUB_OFFLINE"):
@@ -65,4 +65,4 @@ def test_a_download_with_the_wrong_checksum_is_not_kept(index):
 
 def test_a_failed_download_says_where_to_put_the_file(index):
     with pytest.raises(ModelError, match=r"No matching distribution.*cache.*pretrained\.pt$"):
-        load_voice_printer()
+        load_speaker_embedder()

@@ -16,7 +16,7 @@ _MIN_SAMPLES = to_samples(0.25)
 _DECIMALS = 3
 
 
-class Encoder(Protocol):
+class VoiceEncoder(Protocol):
     """A speaker-embedding model. The client's thresholds, in `core.voices`, are fitted to it."""
 
     @property
@@ -26,10 +26,10 @@ class Encoder(Protocol):
         """Return a row of unit length for each clip of speech. This blocks."""
 
 
-class Printer:
+class SegmentEmbedder:
     """Has a thread of its own, so that it never waits behind the speech model."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: VoiceEncoder) -> None:
         self.name = encoder.name
         self._encoder = encoder
         self._thread = InferenceThread("voices")

@@ -5,8 +5,8 @@ from benchmarks.compose import read_audio
 from livekit_vibeasr.core.audio import to_samples
 from livekit_vibeasr.core.protocol import Segment
 from livekit_vibeasr.engines.base import Priority
-from livekit_vibeasr.engines.voices.printer import Printer
-from tests.support.voices import voice_printer
+from livekit_vibeasr.engines.voices.embedder import SegmentEmbedder
+from tests.support.voices import speaker_embedder
 
 
 @pytest.fixture(scope="module")
@@ -14,10 +14,10 @@ def meeting(golden):
     return read_audio(golden / "clips/meeting.wav")
 
 
-async def embed(audio, start_s, end_s, printer=None):
+async def embed(audio, start_s, end_s, embedder=None):
     audio = audio[to_samples(start_s) : to_samples(end_s)]
     segment = Segment(text="word", start=0, end=len(audio), label=3, context=7)
-    (piece,) = await (printer or voice_printer()).annotate([segment], audio, Priority.FINAL)
+    (piece,) = await (embedder or speaker_embedder()).annotate([segment], audio, Priority.FINAL)
     assert (piece.text, piece.label, piece.context) == ("word", 3, 7)
     return piece.embedding
 
@@ -45,8 +45,8 @@ async def test_another_encoder_can_stand_in(meeting):
         def embed(self, clips):
             return np.array([[len(clip) / to_samples(1)] for clip in clips])
 
-    printer = Printer(Durations())
+    embedder = SegmentEmbedder(Durations())
 
-    assert printer.name == "durations"
-    (speech_s,) = await embed(meeting, 8.3, 11.2, printer)
+    assert embedder.name == "durations"
+    (speech_s,) = await embed(meeting, 8.3, 11.2, embedder)
     assert 1.5 < speech_s < 2.2  # the sentence, without the silence around it

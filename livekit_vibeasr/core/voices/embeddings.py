@@ -1,7 +1,7 @@
 """How much an embedding says about a voice, given how much speech it came from.
 
 An embedding is its speaker's true direction plus noise that shrinks with duration. Dividing a
-cosine by what the noise alone would leave gives a likeness of about 1 for the same person at any
+cosine by what the noise alone would leave gives a similarity of about 1 for the same person at any
 duration. The constants are fitted to Resemblyzer on telephone calls and read English.
 """
 
@@ -29,8 +29,8 @@ _STRANGER_SPREAD = 0.09
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """A weighted sum of embeddings. The default is no evidence, and is false."""
+class EmbeddingStats:
+    """A sum of embeddings, each weighted by its precision. The default is empty, and is false."""
 
     total: npt.NDArray[np.float64] | float = 0.0
     precision: float = 0.0
@@ -52,8 +52,8 @@ class Evidence:
     def __bool__(self) -> bool:
         return self.precision > 0
 
-    def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(
+    def __add__(self, other: "EmbeddingStats") -> "EmbeddingStats":
+        return EmbeddingStats(
             self.total + other.total,
             self.precision + other.precision,
             self.duration_s + other.duration_s,
@@ -67,31 +67,33 @@ class Evidence:
     def noise(self) -> float:
         return 1 / self.precision + _NOISE_FLOOR
 
-    def likeness(self, other: "Evidence") -> float:
+    def similarity(self, other: "EmbeddingStats") -> float:
         if not self or not other or np.shape(self.total) != np.shape(other.total):
             return 0.0
         cosine = float(self.direction @ other.direction)
         return cosine * math.sqrt((1 + self.noise) * (1 + other.noise))
 
-    def spread(self, other: "Evidence") -> float:
-        """Return the standard deviation of `likeness`, were both the same person."""
+    def spread(self, other: "EmbeddingStats") -> float:
+        """Return the standard deviation of `similarity`, were both the same person."""
         return _SPREAD_PER_NOISE * math.sqrt(self.noise + other.noise)
 
-    def odds(self, other: "Evidence") -> float:
-        """Return the log of the odds of one person against two: 0 without evidence."""
+    def odds(self, other: "EmbeddingStats") -> float:
+        """Return the log of the odds of one person against two: 0 if either is empty."""
         if not self or not other:
             return 0.0
-        likeness = min(max(self.likeness(other), 0.4), 1.0)
+        similarity = min(max(self.similarity(other), 0.4), 1.0)
         same = math.hypot(self.spread(other), 0.02)
         stranger = math.hypot(self.spread(other) * 0.7, _STRANGER_SPREAD)
-        return _log_normal(likeness - 1, same) - _log_normal(likeness - _STRANGER_MEAN, stranger)
+        return _log_normal(similarity - 1, same) - _log_normal(
+            similarity - _STRANGER_MEAN, stranger
+        )
 
 
-def pool(samples: Iterable[Evidence]) -> Evidence:
-    return sum(samples, Evidence())
+def pool(samples: Iterable[EmbeddingStats]) -> EmbeddingStats:
+    return sum(samples, EmbeddingStats())
 
 
-def two_sides(samples: Sequence[Evidence]) -> list[bool]:
+def two_sides(samples: Sequence[EmbeddingStats]) -> list[bool]:
     """Divide samples along the direction in which they differ most."""
     directions = np.array([sample.direction for sample in samples])
     weights = np.array([sample.precision for sample in samples])
