@@ -8,9 +8,9 @@ from tokenizers import Tokenizer
 from livekit_vibeasr.engines.vibevoice import weights
 from livekit_vibeasr.engines.vibevoice.checkpoint import Checkpoint
 from livekit_vibeasr.engines.vibevoice.engine import VibeVoiceEngine
-from livekit_vibeasr.engines.vibevoice.geometry import Geometry
+from livekit_vibeasr.engines.vibevoice.sequence import Geometry
 from livekit_vibeasr.engines.vibevoice.vllm.launch import start_live
-from livekit_vibeasr.engines.vibevoice.vocabulary import Vocabulary
+from livekit_vibeasr.engines.vibevoice.vocabulary import StreamingVocabulary
 from tests.support.vibevoice import MINIATURE
 from tests.vllm import on_cpu
 
@@ -43,7 +43,7 @@ def random_checkpoint(decoder, encoder, device, dtype):
     }
     network.load_state_dict(values, assign=True)
     torch.nn.Module.to(network, device).train(False).requires_grad_(False)
-    vocabulary = Vocabulary(Tokenizer.from_file(str(MINIATURE / "tokenizer.json")))
+    vocabulary = StreamingVocabulary(Tokenizer.from_file(str(MINIATURE / "tokenizer.json")))
     return Checkpoint(network, vocabulary, Geometry(3200, 22, 4))
 
 

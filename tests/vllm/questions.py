@@ -3,7 +3,7 @@
 import torch
 
 from livekit_vibeasr.engines.base import Priority
-from livekit_vibeasr.engines.vibevoice.decoder import AudioItem, Request
+from livekit_vibeasr.engines.vibevoice.decoder import AudioItem, DecodeRequest
 
 
 def golden_requests(engine, case):
@@ -12,7 +12,9 @@ def golden_requests(engine, case):
     history = vocabulary.reference_prompt(case.context_info)
     for window in case.windows:
         history += framed(engine, torch.tensor(window.features))
-        requests.append(Request(history, vocabulary.stop_ids, case.max_tokens, Priority.FINAL))
+        requests.append(
+            DecodeRequest(history, vocabulary.stop_ids, case.max_tokens, Priority.FINAL)
+        )
         history += (*window.tokens, vocabulary.chunk_end)
     return requests
 
@@ -36,4 +38,4 @@ def noise_history(engine, num_windows, tokens_per_window=15):
 
 def writing(history, num_tokens, priority=Priority.FINAL):
     """A request that writes exactly this many tokens."""
-    return Request(history, frozenset(), num_tokens, priority)
+    return DecodeRequest(history, frozenset(), num_tokens, priority)

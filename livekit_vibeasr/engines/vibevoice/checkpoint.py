@@ -14,11 +14,10 @@ from tokenizers import Tokenizer
 from ...core.audio import SAMPLE_RATE
 from ..base import ModelError
 from . import weights
-from .geometry import Geometry
 from .offline.features import Loudness
-from .offline.vocabulary import OfflineVocabulary
 from .releases import REVISIONS
-from .vocabulary import Vocabulary
+from .sequence import Geometry
+from .vocabulary import OfflineVocabulary, StreamingVocabulary
 
 T = TypeVar("T")
 
@@ -32,7 +31,7 @@ _OTHER_KINDS = {
 @dataclass(frozen=True)
 class Checkpoint:
     network: weights.Network
-    vocabulary: Vocabulary
+    vocabulary: StreamingVocabulary
     geometry: Geometry
 
 
@@ -51,7 +50,7 @@ def read_checkpoint(
         config = _read_json(folder / "config.json")
         _require_streaming(config, name)
         geometry = _read_geometry(folder, config)
-        vocabulary = _read_vocabulary(folder, Vocabulary)
+        vocabulary = _read_vocabulary(folder, StreamingVocabulary)
         if vocabulary.chunk_end >= config["decoder_config"]["vocab_size"]:
             raise ValueError("tokenizer.json has more tokens than the model")
         network = _read_network(folder, config, device, dtype, decoder)

@@ -35,7 +35,7 @@ def position_bytes(network: Any) -> int:
 
 
 @dataclass(frozen=True)
-class Request:
+class DecodeRequest:
     """Asks for the greedy continuation of `history`, which is the whole sequence so far.
 
     Attributes:
@@ -66,7 +66,7 @@ class DecoderSession(Protocol):
     and whether that succeeded, failed or was cancelled.
     """
 
-    async def generate(self, request: Request) -> tuple[int, ...]:
+    async def generate(self, request: DecodeRequest) -> tuple[int, ...]:
         """Return the new tokens, without the stop token.
 
         Raises:

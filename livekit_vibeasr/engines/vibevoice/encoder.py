@@ -1,7 +1,7 @@
 """Turns windows of audio into the rows that the language model reads.
 
-Windows that wait for the thread together are encoded together. None waits for company, and a
-batch holds one priority, so no final pays for an interim beside it.
+Windows that are waiting for the thread at the same moment are encoded in one batch. No window waits
+for a batch to fill, and a batch holds only one priority, so that interims do not slow finals.
 """
 
 import functools
@@ -16,21 +16,25 @@ from ...core.audio import Waveform
 from ..base import Priority
 from ..thread import InferenceThread
 from .decoder import AudioItem
-from .graphs import capture
 
 BATCH_SIZES = (8, 4, 2, 1)
 MAX_INTERIM_BATCH = 4
-"""A final may have to wait for the batch that is running."""
+"""Smaller, because a final may have to wait for the batch that is running."""
+WARM_UP_RUNS = 3
+
+Forward = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(eq=False)
-class _Window:
+class _PendingWindow:
+    """A window that waits for the thread. `item` is set once some batch has encoded it."""
+
     audio: Waveform
     priority: Priority
     item: AudioItem | None = None
 
 
-class Encoder:
+class WindowEncoder:
     """Encodes windows of one size, each from a cold start, and leaves their rows on `device`."""
 
     def __init__(
@@ -39,22 +43,22 @@ class Encoder:
         self._thread = thread
         self._device = device
         self._dtype = network.dtype
-        self._waiting: list[_Window] = []
+        self._waiting: list[_PendingWindow] = []
         forward = functools.partial(encode_batch, network.model)
-        self._forward: Callable[[torch.Tensor], torch.Tensor] = lambda samples: forward(
-            samples.to(network.device)
-        )
+        self._forward: Forward = lambda samples: forward(samples.to(network.device))
         if network.device.type == "cuda":
             batches = [
                 torch.zeros(size, window_samples, dtype=network.dtype, device=network.device)
                 for size in BATCH_SIZES
             ]
-            self._forward = capture(forward, batches)
+            self._forward = capture_graphs(forward, batches)
 
     async def encode(self, audio: Waveform, priority: Priority) -> AudioItem:
-        self._waiting.append(window := _Window(audio, priority))
+        self._waiting.append(window := _PendingWindow(audio, priority))
         try:
-            return await self._thread.run(lambda: window.item or self._lead(window), priority)
+            return await self._thread.run(
+                lambda: window.item or self._encode_with_others(window), priority
+            )
         finally:
             self._waiting.remove(window)
 
@@ -65,8 +69,8 @@ class Encoder:
         # A view would keep the whole batch alive, and a graph's next run would overwrite it.
         return [AudioItem(features.to(self._device, copy=True)) for features in rows]
 
-    def _lead(self, first: _Window) -> AudioItem:
-        """Encode a window, and others that would have been next. Their turns then cost nothing."""
+    def _encode_with_others(self, first: _PendingWindow) -> AudioItem:
+        """Encode a window in a batch with waiting ones, whose own jobs then return at once."""
         others = [
             window
             for window in self._waiting.copy()
@@ -82,8 +86,38 @@ class Encoder:
 
 
 def encode_batch(model: Any, samples: torch.Tensor) -> torch.Tensor:
-    """The acoustic latents stay without noise, which would give different words each time."""
+    """No noise is added to the acoustic latents, since it would change the words on each run."""
     encoders = (model.acoustic_tokenizer_encoder, model.semantic_tokenizer_encoder)
     latents = (encoder(samples[:, None]).latents for encoder in encoders)
     rows: torch.Tensor = model.multi_modal_projector(*latents)
     return rows
+
+
+@torch.inference_mode()
+def capture_graphs(forward: Forward, inputs: Sequence[torch.Tensor]) -> Forward:
+    """Return `forward` as CUDA graphs, which launch its many small kernels in one call.
+
+    There is one graph for the shape of each of `inputs`, which are on one GPU, the largest first.
+    The graphs share their memory, so a result is good only until the next call.
+    """
+    graphs = {}
+    with torch.cuda.device(inputs[0].device):
+        stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()  # type: ignore[no-untyped-call]
+        stream.wait_stream(torch.cuda.current_stream())
+        for static_input in inputs:
+            # Libraries choose kernels and make workspaces in their first runs on a stream.
+            with torch.cuda.stream(stream):
+                for _ in range(WARM_UP_RUNS):
+                    forward(static_input)
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph, pool=pool, stream=stream):
+                graphs[static_input.shape] = (graph, static_input, forward(static_input))
+        torch.cuda.current_stream().wait_stream(stream)
+
+    def replay(values: torch.Tensor) -> torch.Tensor:
+        graph, static_input, static_output = graphs[values.shape]
+        static_input.copy_(values)
+        graph.replay()
+        return static_output
+
+    return replay

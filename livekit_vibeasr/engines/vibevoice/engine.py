@@ -13,7 +13,7 @@ from ..base import Capacity, Counters, Priority, Vitals
 from ..thread import InferenceThread
 from .checkpoint import Checkpoint, read_checkpoint
 from .decoder import Decoder, Item
-from .encoder import Encoder
+from .encoder import WindowEncoder
 from .offline.engine import VibeVoiceOfflineEngine
 from .recognizer import MAX_POSITIONS, VibeVoiceRecognizer
 from .releases import LANGUAGES
@@ -22,10 +22,12 @@ from .transformers_decoder import TransformersDecoder
 from .vllm.launch import start_live
 
 KEPT_SHARE = 0.8
-"""Of the KV cache. The rest is for the utterances of streams that keep no context."""
+"""The share of the KV cache for streams that keep their context. The rest is for the others."""
 
 
 class VibeVoiceEngine:
+    """The loaded streaming model: its encoders, its decoder and their inference thread."""
+
     interim_rest = 1.0
 
     def __init__(
@@ -47,7 +49,7 @@ class VibeVoiceEngine:
         reserved = beside.cache_bytes if beside else 0
         self.decoder = decoder or TransformersDecoder(checkpoint.network, self.thread, reserved)
         size = checkpoint.geometry.window_samples
-        self.encoder = Encoder(checkpoint.network, self.thread, size, self.decoder.device)
+        self.encoder = WindowEncoder(checkpoint.network, self.thread, size, self.decoder.device)
         # The first run sets up kernels and pages the weights in; no caller should wait for that.
         silence = self.encoder.encode_blocking([np.zeros(size, dtype=np.float32)])
         if isinstance(self.decoder, TransformersDecoder):

@@ -16,7 +16,7 @@ _OPEN_MARK = re.compile(
 
 
 @dataclass(frozen=True)
-class _Run:
+class _SpeakerRun:
     """Text by one speaker, or a pause if it is blank. `size` is its share of the chunk's time."""
 
     text: str
@@ -25,8 +25,8 @@ class _Run:
 
 
 @dataclass(frozen=True)
-class Parser:
-    """The state between two chunks of one context. It is a value, so a guess cannot disturb it.
+class LabelParser:
+    """The state between two chunks of one context. It is a value, so callers can keep old ones.
 
     Attributes:
         label: Who is speaking, if a label has said so.
@@ -60,7 +60,7 @@ class Parser:
         return type(self)(self.context, label, held, apart), tuple(segments)
 
     def interrupted(self) -> Self:
-        """The state after text that stops for good. What is unfinished was never a word."""
+        """The state once the text has ended. An unfinished character, label or tag is dropped."""
         return type(self)(self.context, self.label)
 
 
@@ -77,19 +77,19 @@ def _split_unfinished(data: bytes) -> tuple[str, bytes]:
     return text[:end], text[end:].encode() + utf8.getstate()[0]
 
 
-def _runs(text: str, label: int | None) -> tuple[list[_Run], int | None]:
+def _runs(text: str, label: int | None) -> tuple[list[_SpeakerRun], int | None]:
     runs, position = [], 0
     for mark in _MARK.finditer(text):
         runs += _plain(text[position : mark.start()], label)
         position = mark.end()
         if mark["label"]:
             label = int(mark["label"])
-            runs.append(_Run(" ", label, 0))
+            runs.append(_SpeakerRun(" ", label, 0))
         else:
             is_gap = mark["tag"].lower().startswith("unintelligible")
-            runs.append(_Run(f" {UNINTELLIGIBLE} " if is_gap else " ", label, len(mark[0])))
+            runs.append(_SpeakerRun(f" {UNINTELLIGIBLE} " if is_gap else " ", label, len(mark[0])))
     return runs + _plain(text[position:], label), label
 
 
-def _plain(text: str, label: int | None) -> list[_Run]:
-    return [_Run(text, label, len(text.strip()))] if text else []
+def _plain(text: str, label: int | None) -> list[_SpeakerRun]:
+    return [_SpeakerRun(text, label, len(text.strip()))] if text else []

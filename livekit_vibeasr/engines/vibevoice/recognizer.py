@@ -1,4 +1,4 @@
-"""One live stream: what is committed, what is only a guess, and when the context starts again."""
+"""One live stream: its committed context, the tail decoded beside it, and context restarts."""
 
 import math
 from collections.abc import Sequence
@@ -8,30 +8,36 @@ from ...core.audio import Waveform
 from ...core.protocol import Open, Segment
 from ..base import Counters, Decoded, Priority
 from .decoder import Item, count_positions
-from .geometry import Geometry
-from .labels import Parser
-from .loops import cut_loop, loop_period
-from .sequence import MARKERS_PER_WINDOW, MAX_CHUNK_TOKENS, Sequencer
+from .labels import LabelParser
+from .sequence import MARKERS_PER_WINDOW, MAX_CHUNK_TOKENS, Geometry, Sequencer
 
 # The longest sequences that the models were trained on: 8 minutes.
 MAX_WINDOWS = 163
 MAX_POSITIONS = 8192
 
 RESTART_FROM = 0.85
-"""A restart loses who is who, so it comes late, but with about a minute left to find a pause."""
+"""From this share of either limit, the context restarts at the next pause. A restart loses the
+speaker labels, so it comes late, but this leaves about a minute in which to find a pause."""
+
+LOOP_TOKENS = 48
+MIN_REPEATS = 3
+"""A repetition is a loop only if it reaches both. People repeat themselves too, but a chunk of
+lively conversation has only about 18 tokens."""
 
 
 @dataclass(frozen=True)
 class _Context:
-    """Everything that a window changes. A guess builds its own and leaves the stream's alone."""
+    """The state after some windows. It is immutable, so decoding a tail cannot disturb it."""
 
-    parser: Parser
+    parser: LabelParser
     history: tuple[Item, ...] = ()
     num_windows: int = 0
     loops_cut: int = 0
 
 
 class VibeVoiceRecognizer:
+    """Holds a stream's committed context, and the one that its latest tail would leave."""
+
     def __init__(
         self, sequencer: Sequencer, geometry: Geometry, counters: Counters, options: Open
     ) -> None:
@@ -40,8 +46,8 @@ class VibeVoiceRecognizer:
         self._geometry = geometry
         self._counters = counters
         self._keeps_context = options.keeps_context
-        self._context = _Context(Parser())
-        self._guessed: _Context | None = None
+        self._context = _Context(LabelParser())
+        self._after_tail: _Context | None = None
         self.set_keyterms(options.keyterms)
 
     def set_keyterms(self, keyterms: Sequence[str]) -> None:
@@ -59,11 +65,11 @@ class VibeVoiceRecognizer:
         for covered, window in self._geometry.windows(tail):
             context, more = await self._read(context, window, covered, priority)
             segments += more
-        self._guessed = context
+        self._after_tail = context
         return Decoded(tuple(segments), len(tail))
 
     def finish(self) -> None:
-        context = self._guessed or self._context
+        context = self._after_tail or self._context
         self._commit(replace(context, parser=context.parser.interrupted()))
         if self._keeps_context:
             self._restart_if_due(at_pause=True)
@@ -91,11 +97,11 @@ class VibeVoiceRecognizer:
 
     def _commit(self, context: _Context) -> None:
         self._counters.loops_cut += context.loops_cut - self._context.loops_cut
-        self._context, self._guessed = context, None
+        self._context, self._after_tail = context, None
 
     def _restart_if_due(self, *, at_pause: bool) -> None:
         windows, positions = self._context.num_windows, count_positions(self._context.history)
-        # The longest tail must always fit, so that no guess has to span two contexts.
+        # The longest tail must always fit, so that no tail has to span two contexts.
         spare = math.ceil(self._geometry.window_frames / self._geometry.chunk_frames)
         longest = self._geometry.window_frames + MARKERS_PER_WINDOW + MAX_CHUNK_TOKENS
         is_full = windows + spare > MAX_WINDOWS or positions + spare * longest > MAX_POSITIONS
@@ -105,5 +111,30 @@ class VibeVoiceRecognizer:
             self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._context, self._guessed = _Context(Parser(self._context.parser.context + 1)), None
+        self._context, self._after_tail = (
+            _Context(LabelParser(self._context.parser.context + 1)),
+            None,
+        )
         self._sequencer.release()
+
+
+def loop_period(tokens: Sequence[int]) -> int | None:
+    """Return the length of the phrase that the tokens end by looping on, if they do."""
+    if len(tokens) < LOOP_TOKENS:
+        return None
+    for period in range(1, len(tokens) // MIN_REPEATS + 1):
+        run = tokens[-max(LOOP_TOKENS, MIN_REPEATS * period) :]
+        if run[period:] == run[:-period]:
+            return period
+    return None
+
+
+def cut_loop(tokens: tuple[int, ...], max_tokens: int) -> tuple[int, ...]:
+    """Keep a loop's phrase once. Of output that ran to the cap in another way, keep the start."""
+    period = loop_period(tokens)
+    if period is None:
+        return tokens[:LOOP_TOKENS] if len(tokens) >= max_tokens else tokens
+    end = len(tokens)
+    while end > period and tokens[end - 1] == tokens[end - 1 - period]:
+        end -= 1
+    return tokens[:end]

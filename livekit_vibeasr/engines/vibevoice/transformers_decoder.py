@@ -13,7 +13,7 @@ from transformers import DynamicCache
 
 from ..base import Priority, Vitals
 from ..thread import InferenceThread
-from .decoder import AudioItem, Item, Request, count_positions, position_bytes
+from .decoder import AudioItem, DecodeRequest, Item, count_positions, position_bytes
 
 PREFILL_POSITIONS = 256
 """The most history in one pass, which bounds its memory and the wait of more urgent work."""
@@ -46,25 +46,25 @@ class TransformersDecoder:
     def vitals(self) -> Vitals:
         return self._thread.vitals
 
-    def session(self) -> "_Session":
-        return _Session(self._network, self._thread)
+    def session(self) -> "_TransformersSession":
+        return _TransformersSession(self._network, self._thread)
 
     def warm_up(self, history: Sequence[Item]) -> None:
         """Run a prefill and a step on the calling thread."""
-        cache = _Cache(self._network)
+        cache = _KvCache(self._network)
         cache.feed(cache.feed(history, 1), 1)
 
     async def aclose(self) -> None:
         """The thread is the engine's, and there is nothing else to close."""
 
 
-class _Session:
+class _TransformersSession:
     def __init__(self, network: Any, thread: InferenceThread) -> None:
         self._network = network
         self._thread = thread
         self.release()
 
-    async def generate(self, request: Request) -> tuple[int, ...]:
+    async def generate(self, request: DecodeRequest) -> tuple[int, ...]:
         # A cancelled job can outlive `release`, so it keeps the state it began with.
         cache, drafts = self._cache, self._drafts
         window = sum(isinstance(item, AudioItem) for item in request.history)
@@ -89,11 +89,11 @@ class _Session:
             self._thread.check()
 
     def release(self) -> None:
-        self._cache = _Cache(self._network)
+        self._cache = _KvCache(self._network)
         self._drafts: dict[int, tuple[int, ...]] = {}
 
 
-class _Cache:
+class _KvCache:
     """The keys and values of `items`. Only the inference thread changes it."""
 
     def __init__(self, network: Any) -> None:
@@ -130,7 +130,7 @@ class _Cache:
 
 
 def _generate(
-    cache: _Cache, request: Request, draft: tuple[int, ...], tokens: list[int]
+    cache: _KvCache, request: DecodeRequest, draft: tuple[int, ...], tokens: list[int]
 ) -> Iterator[bool]:
     """Append the answer to `tokens`, and yield between two forward passes."""
     for predicted in _greedy(cache, request.history, draft):
@@ -139,7 +139,9 @@ def _generate(
         yield True
 
 
-def _greedy(cache: _Cache, history: Sequence[Item], draft: tuple[int, ...]) -> Iterator[list[int]]:
+def _greedy(
+    cache: _KvCache, history: Sequence[Item], draft: tuple[int, ...]
+) -> Iterator[list[int]]:
     """Yield what each pass adds to the greedy continuation. The draft changes only the cost."""
     # The last item is always fed, because its logits are not kept.
     pairs = zip(cache.items, history[:-1], strict=False)

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from livekit_vibeasr.core.protocol import Open
 from livekit_vibeasr.engines.base import InterimDropped, Priority
-from livekit_vibeasr.engines.vibevoice.decoder import AudioItem, Request
+from livekit_vibeasr.engines.vibevoice.decoder import AudioItem, DecodeRequest
 from livekit_vibeasr.engines.vibevoice.transformers_decoder import (
     TransformersDecoder,
-    _Cache,
     _generate,
+    _KvCache,
 )
 from tests.support.vibevoice import WINDOW_SAMPLES, assert_same_windows
 
@@ -28,7 +28,7 @@ ANSWER = tuple(MEETING.windows[0].tokens)
 
 def generate(engine, request, draft):
     tokens = []
-    list(_generate(_Cache(engine.checkpoint.network), request, draft, tokens))
+    list(_generate(_KvCache(engine.checkpoint.network), request, draft, tokens))
     return tuple(tokens)
 
 
@@ -37,7 +37,7 @@ def question(engine):
     vocabulary = engine.checkpoint.vocabulary
     audio = AudioItem(torch.tensor(MEETING.windows[0].features))
     history = (*vocabulary.prompt(()), vocabulary.speech_start, audio, vocabulary.speech_end)
-    return Request(history, vocabulary.stop_ids, 256, Priority.FINAL)
+    return DecodeRequest(history, vocabulary.stop_ids, 256, Priority.FINAL)
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from livekit_vibeasr.core.protocol import join_text
-from livekit_vibeasr.engines.vibevoice.labels import Parser
+from livekit_vibeasr.engines.vibevoice.labels import LabelParser
 
 
 def parse(*chunks):
-    parser, segments = Parser(), []
+    parser, segments = LabelParser(), []
     for index, chunk in enumerate(chunks):
         data = chunk.encode() if isinstance(chunk, str) else chunk
         parser, more = parser.feed(data, range(1000 * index, 1000 * (index + 1)))
@@ -60,7 +60,7 @@ def test_time_is_shared_by_words_and_tags_but_not_by_labels():
 
 @pytest.mark.parametrize("unfinished", [b" \n Speaker 1", b"[Sile", "今".encode()[:2]])
 def test_what_an_interruption_leaves_unfinished_is_dropped(unfinished):
-    parser, before = Parser().feed(b" \n Speaker 3:Well" + unfinished, range(10))
+    parser, before = LabelParser().feed(b" \n Speaker 3:Well" + unfinished, range(10))
     _, after = parser.interrupted().feed(b"then", range(10))
 
     assert turns(before + after) == [(3, "Well then")]
@@ -87,7 +87,7 @@ def test_where_chunks_are_cut_changes_nothing(pieces, cuts):
 
 @given(st.lists(st.lists(st.binary(max_size=8) | st.sampled_from(PIECES).map(str.encode))))
 def test_any_bytes_give_whole_characters_at_times_within_their_chunk(chunks):
-    parser = Parser()
+    parser = LabelParser()
     for pieces in chunks:
         parser, segments = parser.feed(b"".join(pieces), range(100, 200))
         assert len(parser.held) < 50

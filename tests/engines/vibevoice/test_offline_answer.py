@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from livekit_vibeasr.core.audio import to_samples, to_seconds
 from livekit_vibeasr.engines.vibevoice.decoder import AudioItem
 from livekit_vibeasr.engines.vibevoice.offline import engine as offline_engine
-from livekit_vibeasr.engines.vibevoice.offline.answer import Answer
-from livekit_vibeasr.engines.vibevoice.offline.entries import read_entries
+from livekit_vibeasr.engines.vibevoice.offline.answer import Answer, read_entries
 
 
 def entry(start, end, speaker, content):

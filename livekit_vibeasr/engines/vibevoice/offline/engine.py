@@ -10,7 +10,7 @@ from ....core.offline import MAX_DURATION_S
 from ...base import OfflineResult, Priority, Vitals
 from ...thread import InferenceThread
 from ..checkpoint import OfflineCheckpoint, read_offline_checkpoint
-from ..decoder import Decoder, Item, Request, count_positions, position_bytes
+from ..decoder import Decoder, DecodeRequest, Item, count_positions, position_bytes
 from ..transformers_decoder import TransformersDecoder
 from ..vllm.launch import start_offline
 from .answer import Answer
@@ -18,7 +18,7 @@ from .features import encode_recording
 
 MAX_POSITIONS = 65_536
 MAX_TOKENS = 32_768
-"""The cap of the reference, for `decode`."""
+"""The default cap of `decode`, as in Microsoft's code."""
 
 STEP_TOKENS = 256
 """The answer is checked after this many tokens, which is the most that a loop can waste."""
@@ -28,6 +28,8 @@ SPARE_TOKENS = 2048
 
 
 class VibeVoiceOfflineEngine:
+    """The loaded offline model. It encodes a recording, then decodes its answer in steps."""
+
     def __init__(
         self, checkpoint: OfflineCheckpoint, *, name: str, decoder: Decoder | None = None
     ) -> None:
@@ -57,7 +59,7 @@ class VibeVoiceOfflineEngine:
         budget = SPARE_TOKENS + round(TOKENS_PER_S * duration_s)
         try:
             while budget > 0 and count_positions(history) + STEP_TOKENS <= MAX_POSITIONS:
-                request = Request(history, stop_ids, STEP_TOKENS, Priority.OFFLINE)
+                request = DecodeRequest(history, stop_ids, STEP_TOKENS, Priority.OFFLINE)
                 tokens = await session.generate(request)
                 budget -= len(tokens) + 1
                 step = answer.feed(vocabulary.to_bytes(tokens), stopped=len(tokens) < STEP_TOKENS)
@@ -85,7 +87,7 @@ class VibeVoiceOfflineEngine:
         max_tokens = min(max_tokens, MAX_POSITIONS - count_positions(prompt))
         stop = vocabulary.end_of_text
         tokens = await session.generate(
-            Request(prompt, frozenset({stop}), max_tokens, Priority.OFFLINE)
+            DecodeRequest(prompt, frozenset({stop}), max_tokens, Priority.OFFLINE)
         )
         return vocabulary.raw_text((*tokens, stop)[:max_tokens])
 

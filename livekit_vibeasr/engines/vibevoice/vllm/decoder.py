@@ -13,7 +13,7 @@ from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind
 
 from ...base import InterimDropped, Priority, Vitals
-from ..decoder import AudioItem, Request
+from ..decoder import AudioItem, DecodeRequest
 from .inputs import MODALITY, SLOT
 
 ATTEMPTS = 3
@@ -41,10 +41,10 @@ class VllmDecoder:
     def vitals(self) -> Vitals:
         return Vitals(self._steps, "vLLM has stopped" if self.llm.errored else None)
 
-    def session(self) -> "_Session":
-        return _Session(self)
+    def session(self) -> "_VllmSession":
+        return _VllmSession(self)
 
-    async def generate(self, request: Request, salt: str | None = None) -> tuple[int, ...]:
+    async def generate(self, request: DecodeRequest, salt: str | None = None) -> tuple[int, ...]:
         """Only requests with the same `salt` share cached positions."""
         if request.priority is Priority.INTERIM and self._num_running >= self._interim_slots:
             raise InterimDropped
@@ -64,7 +64,7 @@ class VllmDecoder:
         # Its destructor would call this again as Python exits, and print a traceback.
         self.llm.shutdown = lambda: None
 
-    async def _attempt(self, request: Request, salt: str | None) -> tuple[int, ...] | None:
+    async def _attempt(self, request: DecodeRequest, salt: str | None) -> tuple[int, ...] | None:
         (prompt,) = await self.llm.renderer.render_cmpl_async([to_prompt(request, salt)])
         sampling = SamplingParams(
             temperature=0,
@@ -89,21 +89,21 @@ class VllmDecoder:
         return None
 
 
-class _Session:
+class _VllmSession:
     """Has its own salt, so that no client can learn another's keyterms from a quick answer."""
 
     def __init__(self, decoder: VllmDecoder) -> None:
         self._decoder = decoder
         self._salt = uuid.uuid4().hex
 
-    async def generate(self, request: Request) -> tuple[int, ...]:
+    async def generate(self, request: DecodeRequest) -> tuple[int, ...]:
         return await self._decoder.generate(request, self._salt)
 
     def release(self) -> None:
         """vLLM frees what was used longest ago, when it needs the room."""
 
 
-def to_prompt(request: Request, salt: str | None = None) -> dict[str, Any]:
+def to_prompt(request: DecodeRequest, salt: str | None = None) -> dict[str, Any]:
     """Every item's tensor is always given. Only those that vLLM lacks are sent to it."""
     audio = [item for item in request.history if isinstance(item, AudioItem)]
     return {

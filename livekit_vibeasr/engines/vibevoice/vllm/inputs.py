@@ -24,8 +24,8 @@ MAX_ROWS = 128
 """No audio item is longer. vLLM sizes its cache of items by this."""
 
 
-class _Items(AudioEmbeddingItems):
-    """vLLM sends stock embeddings with every request. As a processor's output they go once."""
+class _CacheableItems(AudioEmbeddingItems):
+    """Embeddings posing as a processor's output, which vLLM sends once and not every time."""
 
     def get_passthrough_data(self) -> Mapping[str, object]:
         return {}
@@ -34,14 +34,14 @@ class _Items(AudioEmbeddingItems):
         return {FIELD: self.data}
 
 
-class _Parser(MultiModalDataParser):
-    def _parse_audio_data(self, data: Any) -> _Items:
-        return _Items(data, self.expected_hidden_size)
+class _ItemParser(MultiModalDataParser):
+    def _parse_audio_data(self, data: Any) -> _CacheableItems:
+        return _CacheableItems(data, self.expected_hidden_size)
 
 
 class Info(BaseProcessingInfo):
-    def get_data_parser(self) -> _Parser:
-        return _Parser(expected_hidden_size=self.ctx.model_config.get_hidden_size())
+    def get_data_parser(self) -> _ItemParser:
+        return _ItemParser(expected_hidden_size=self.ctx.model_config.get_hidden_size())
 
     def get_supported_mm_limits(self) -> Mapping[str, int | None]:
         return {MODALITY: None}

@@ -16,6 +16,8 @@ _BODY = re.compile(r"^(model\.language_model|language_model\.model)\.")
 
 @MULTIMODAL_REGISTRY.register_processor(Processor, info=Info, dummy_inputs=DummyInputs)
 class SpeechDecoder(torch.nn.Module, SupportsMultiModal):
+    """Wraps vLLM's Qwen2, and passes audio rows to it unchanged."""
+
     _mark_language_model: Any
 
     def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
@@ -49,7 +51,7 @@ class SpeechDecoder(torch.nn.Module, SupportsMultiModal):
 
 
 def _qwen2_name(key: str) -> str | None:
-    """Knows the streaming layout and the offline one. The encoders run elsewhere."""
+    """Return a decoder weight's name in Qwen2, for either model, or None for other weights."""
     if key.endswith("lm_head.weight"):
         return "lm_head.weight"
     return _BODY.sub("model.", key) if _BODY.match(key) else None
