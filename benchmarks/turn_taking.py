@@ -16,7 +16,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from livekit_vibeasr import Addressed, Decision, Speaker, Turn
-from livekit_vibeasr.conversation.floor.floor import Floor
+from livekit_vibeasr.conversation.floor.floor import AgentStatus, Floor
 
 ANSWER_S = 2.0
 
@@ -52,26 +52,27 @@ def wake_word(scenario: Scenario) -> Iterator[tuple[Line, Decision]]:
 def addressed(scenario: Scenario) -> Iterator[tuple[Line, Decision]]:
     """The floor sees its own earlier decisions, never the expected ones."""
     floor = Floor(Addressed(scenario.agent))
-    floor.join(Speaker(name, name) for name in scenario.people)
+    for name in scenario.people:
+        floor.speaker_joined(Speaker(name, name))
     free_s = 0.0
     for line in sorted(scenario.turns, key=lambda line: line.end):
         while floor.answering and free_s <= line.end:
-            floor.agent_finished(free_s)
             free_s = _answer_next(floor, free_s)
         turn = Turn(Speaker(line.speaker, line.speaker), line.text, line.start, line.end)
-        floor.join([turn.speaker])
+        floor.speaker_joined(turn.speaker)
         decision = floor.consider(turn, line.end)
-        floor.record(turn, decision)
+        floor.turn_decided(turn, decision)
         if decision.action == "interrupt" or not floor.answering:
-            floor.agent_finished(line.end)
             free_s = _answer_next(floor, line.end)
         yield line, decision
 
 
 def _answer_next(floor: Floor, now_s: float) -> float:
+    """End any answer, begin the next, and return when that one will end."""
+    floor.agent_changed(AgentStatus(), now_s)
     if floor.waiting:
-        floor.begin_answer(floor.waiting[0])
-        floor.agent_speaks(now_s)
+        floor.answer_began(floor.waiting[0])
+        floor.agent_changed(AgentStatus(floor.answering, working=True, speaking=True), now_s)
     return now_s + ANSWER_S
 
 

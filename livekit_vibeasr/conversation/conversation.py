@@ -1,6 +1,8 @@
 """`Conversation`: one `AgentSession` for everyone in a room."""
 
 import asyncio
+import contextlib
+import logging
 from collections import defaultdict
 from typing import Any, Literal
 
@@ -8,21 +10,22 @@ from livekit import rtc
 from livekit.agents import Agent, AgentSession, RunContext, RunResult, ToolError, get_job_context
 from livekit.agents.metrics import STTMetrics
 from livekit.agents.types import TOPIC_CHAT
+from livekit.agents.utils import aio, log_exceptions
 
-from ..core.transcript import Speaker
+from ..core.endpointing import MAX_TURN_CHARS
+from ..core.transcript import Speaker, Utterance
 from ..room.feed import Feed
 from ..room.listener import RoomListener
 from . import settings
-from .driver import Driver
-from .facade import FloorSTT
+from .chat_context import ContextWindow
+from .dispatcher import TurnDispatcher
 from .floor.floor import Floor
 from .floor.policy import FloorPolicy, Ruling, Turn
-from .floor.turns import MAX_CHARS
-from .hearing import Hearing
-from .history import History
-from .lines import Lines
-from .owners import Owners
-from .tasks import Tasks
+from .floor_stt import FloorSTT
+from .requesters import RequesterTracker
+from .router import TurnRouter
+
+logger = logging.getLogger(__name__)
 
 CONSOLE_USER = Speaker("console", "User")
 """Whoever speaks into the session's own audio input."""
@@ -51,15 +54,14 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
         self.listener = listener
         self.stt = FloorSTT(listener, self._hear_session_audio)
         self._floor = Floor(floor)
-        self._lines = Lines(floor.names)
-        self._hearing = Hearing(listener, self._floor, self._lines)
-        self._history = History(history_chars)
-        self._owners = Owners()
+        self._context = ContextWindow(history_chars)
+        self._requesters = RequesterTracker()
         self._states: dict[str, dict[str, Any]] = defaultdict(dict)
-        self._readers = Tasks()
-        self._driver: Driver | None = None
+        self._listening_since_s: float | None = float("-inf")
+        self._router: TurnRouter | None = None
+        self._dispatcher: TurnDispatcher | None = None
         self._feed: Feed | None = None
-        self._chat_room: rtc.Room | None = None
+        self._cleanup = contextlib.AsyncExitStack()
         self._closing: asyncio.Task[None] | None = None
         listener.expect_names(*floor.names)
 
@@ -71,7 +73,7 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
         Raises:
             ValueError: A setting conflicts. The message says which, and what to do.
         """
-        if self._driver or self._closing or session.agent_state != "initializing":
+        if self._dispatcher or self._closing or session.agent_state != "initializing":
             raise RuntimeError("a Conversation starts its session itself, and only once")
         settings.check_agent(session, self.stt, agent)
         room_options, hears_chat = settings.room_options(options)
@@ -85,13 +87,13 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
             options = {"session_host": False, **options, "room": room, "room_options": room_options}
             if hears_chat:
                 self._join_chat(room)
-        driver = self._bind(session)
+        dispatcher = self._bind(session)
         try:
             result: RunResult[Any] | None = await session.start(agent, **options)
         except BaseException:
             await self.aclose()
             raise
-        driver.start()
+        dispatcher.start()
         return result
 
     async def aclose(self) -> None:
@@ -101,7 +103,7 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
     @property
     def current_speaker(self) -> Speaker | None:
         """Whose turn the calling code runs for: in a hook, a node, or a task they started."""
-        return self._owners.current() or self._console_user()
+        return self._requesters.current() or self._console_user()
 
     def speaker_of(self, context: RunContext[Any]) -> Speaker:
         """Return the person whose turn led to a tool call.
@@ -109,7 +111,7 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
         Raises:
             ToolError: It was nobody's turn, as in a greeting.
         """
-        if speaker := self._owners.of(context.speech_handle) or self._console_user():
+        if speaker := self._requesters.of(context.speech_handle) or self._console_user():
             return speaker
         raise ToolError("This acts for one person, and no one person has asked for it.")
 
@@ -137,17 +139,20 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
     def hear_text(self, identity: str, text: str) -> None:
         """Take typed words as a turn, if the listener hears that participant."""
         speaker = next((s for s in self.listener.speakers if s.identity == identity), None)
-        if speaker and text.strip() and self.listening and self._driver and not self._closing:
+        if speaker and text.strip() and self.listening and self._router and not self._closing:
             now_s = self.listener.now_s
-            self._hearing.decide(Turn(speaker, text.strip(), now_s, now_s, typed=True))
+            self._router.route(Turn(speaker, text.strip(), now_s, now_s, typed=True))
 
     @property
     def listening(self) -> bool:
-        return self._hearing.listening
+        return self._listening_since_s is not None
 
     def set_listening(self, enabled: bool) -> None:
         """While off, nothing said or typed reaches the agent. The listener goes on."""
-        self._hearing.set_listening(enabled)
+        if enabled != self.listening:
+            self._listening_since_s = self.listener.now_s if enabled else None
+            if self._router:
+                self._router.discard_open_turns()
 
     @property
     def replying(self) -> bool:
@@ -155,80 +160,78 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
 
     def set_replying(self, enabled: bool) -> None:
         """While off, every turn is context. Turning it off stops the reply under way."""
-        was_replying, self._floor.replying = self._floor.replying, enabled
-        if was_replying and not enabled and self._driver:
-            dropped, self._floor.waiting = self._floor.waiting, []
-            self._hearing.drop(dropped, "replying is off")
-            self._driver.stop_reply()
+        if enabled != self.replying:
+            dropped = self._floor.replying_switched(enabled)
+            if not enabled and self._router and self._dispatcher:
+                self._router.report_dropped(dropped, "replying is off")
+                self._dispatcher.stop_reply()
 
-    def _bind(self, session: AgentSession[Any]) -> Driver:
-        self._owners.follow(session)
-        self._driver = Driver(
-            session,
-            self.listener,
-            floor=self._floor,
-            hearing=self._hearing,
-            facade=self.stt,
-            lines=self._lines,
-            owners=self._owners,
-            history=self._history,
+    def _bind(self, session: AgentSession[Any]) -> TurnDispatcher:
+        def hears(utterance: Utterance) -> bool:
+            # Words begun while listening was off stay unheard, however late their text comes.
+            since_s = self._listening_since_s
+            in_time = since_s is not None and utterance.start_s >= since_s
+            return in_time and session.input.audio_enabled
+
+        self._requesters.follow(session)
+        router = self._router = TurnRouter(self.listener, self._floor, hears)
+        self._dispatcher = TurnDispatcher(
+            session, self.listener, self._floor, router, self.stt, self._requesters, self._context
         )
-        self._hearing.on("ruling", self._on_ruling)
-        self._hearing.start(lambda: session.input.audio_enabled)
-        self.listener.on("metrics_collected", self._on_metrics)
-        self.listener.on("closed", self._begin_closing)
+        router.on("ruling", self._on_ruling)
         session.on("close", self._begin_closing)
-        return self._driver
+        self.listener.on("closed", self._begin_closing)
+        self.listener.on("metrics_collected", self._on_metrics)
+        self._cleanup.push_async_callback(self._dispatcher.aclose)
+        self._cleanup.push_async_callback(router.aclose)
+        self._cleanup.callback(self.listener.off, "closed", self._begin_closing)
+        self._cleanup.callback(self.listener.off, "metrics_collected", self._on_metrics)
+        return self._dispatcher
 
     def _join_chat(self, room: rtc.Room) -> None:
-        """The session's own handler would hear one participant only."""
+        """Hear everyone's chat messages. The session's own handler would hear one participant's."""
+        readers = aio.TaskSet()
+
+        def on_message(reader: rtc.TextStreamReader, identity: str) -> None:
+            readers.create_task(self._read_message(reader, identity))
+
         try:
-            room.register_text_stream_handler(TOPIC_CHAT, self._on_chat)
+            room.register_text_stream_handler(TOPIC_CHAT, on_message)
         except ValueError:
             raise ValueError(
                 "the room's chat has a handler already: pass RoomOptions(text_input=False), "
                 "and call conversation.hear_text() from it"
             ) from None
-        self._chat_room = room
+        self._cleanup.push_async_callback(lambda: aio.cancel_and_wait(*readers.tasks))
+        self._cleanup.callback(room.unregister_text_stream_handler, TOPIC_CHAT)
 
-    def _on_chat(self, reader: rtc.TextStreamReader, identity: str) -> None:
-        async def read() -> None:
-            text = ""
-            async for piece in reader:
-                text = (text + piece)[: 2 * MAX_CHARS]
-            self.hear_text(identity, text)
-
-        self._readers.start(read())
+    @log_exceptions(logger=logger)
+    async def _read_message(self, reader: rtc.TextStreamReader, identity: str) -> None:
+        text = ""
+        async for piece in reader:
+            text = (text + piece)[: 2 * MAX_TURN_CHARS]
+        self.hear_text(identity, text)
 
     def _on_ruling(self, ruling: Ruling) -> None:
-        # Later, so that a callback which fails or flips a switch cannot upset the decision.
+        # Deferred, so that a callback which fails or calls `set_replying` finds the work done.
         asyncio.get_running_loop().call_soon(self.emit, "decision", ruling)
 
     def _on_metrics(self, metrics: STTMetrics) -> None:
         self.stt.emit("metrics_collected", metrics)
 
     def _hear_session_audio(self, frame: rtc.AudioFrame) -> None:
-        if not self._closing:
-            self._feed = self._feed or self.listener.add_track(CONSOLE_USER, "console")
-            self._feed.push_frame(frame)
+        if self._closing:
+            return
+        if self._feed is None:
+            self._feed = self.listener.add_track(CONSOLE_USER, "console")
+            self._cleanup.callback(self._feed.close)
+        self._feed.push_frame(frame)
 
     def _console_user(self) -> Speaker | None:
-        """Text typed in the console goes straight to the session."""
+        """Text typed in the console bypasses the floor, but can only be from its one user."""
         alone = all(speaker == CONSOLE_USER for speaker in self.listener.speakers)
         return CONSOLE_USER if self.listener.room is None and alone else None
 
     def _begin_closing(self) -> asyncio.Task[None]:
-        self._closing = self._closing or asyncio.create_task(self._close())
+        self._closing = self._closing or asyncio.create_task(self._cleanup.aclose())
         return self._closing
-
-    async def _close(self) -> None:
-        self.listener.off("metrics_collected", self._on_metrics)
-        self.listener.off("closed", self._begin_closing)
-        if self._chat_room:
-            self._chat_room.unregister_text_stream_handler(TOPIC_CHAT)
-        if self._feed:
-            self._feed.close()
-        await self._readers.aclose()
-        await self._hearing.aclose()
-        if self._driver:
-            await self._driver.aclose()

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from livekit.agents import Agent, AgentSession, ConversationItemAddedEvent, SpeechCreatedEvent
+from livekit.agents import Agent, AgentSession, ConversationItemAddedEvent, SpeechCreatedEvent, stt
 from livekit.agents.voice import SpeechHandle, io
+
+from .settings import check_agent
 
 logger = logging.getLogger(__name__)
 
@@ -15,13 +16,14 @@ _ENTER_S = 0.1
 """After a handoff, the time that the new agent has to begin its greeting."""
 
 
-@dataclass(frozen=True)
-class _Origin:
+class _ReplyOrigin(NamedTuple):
     agent: Agent
     answers_speech: bool
 
 
-class _TextTap(io.TextOutput):
+class _ReplyText(io.TextOutput):
+    """Keeps the text of the current or last reply, as it passes to the real output."""
+
     def __init__(self, output: io.TextOutput | None, changed: Callable[[], None]) -> None:
         super().__init__(label="vibeasr", next_in_chain=output)
         self.text = ""
@@ -41,26 +43,18 @@ class _TextTap(io.TextOutput):
             self.next_in_chain.flush()
 
 
-class Replies:
-    """Follows the session through its events.
-
-    Args:
-        changed: Called whenever a property may have a new value.
-        check: Raises if an agent that takes over has a setting that conflicts.
-    """
+class ReplyTracker:
+    """Follows a session's replies and handoffs, and calls `changed` whenever either moves on."""
 
     def __init__(
-        self,
-        session: AgentSession[Any],
-        changed: Callable[[], None],
-        check: Callable[[Agent], None],
+        self, session: AgentSession[Any], floor_stt: stt.STT[Any], changed: Callable[[], None]
     ) -> None:
         self._session = session
+        self._stt = floor_stt
         self._changed = changed
-        self._check = check
-        self._open: dict[SpeechHandle, _Origin] = {}
+        self._open: dict[SpeechHandle, _ReplyOrigin] = {}
         self._entered: Agent | None = None
-        self._tap: _TextTap | None = None
+        self._tap: _ReplyText | None = None
         self._paused: io.AudioOutput | None = None
         session.on("speech_created", self._on_speech)
         session.on("conversation_item_added", self._on_item)
@@ -68,7 +62,7 @@ class Replies:
 
     @property
     def active(self) -> list[SpeechHandle]:
-        """Leaves out preemptive replies, and those suspended while an `AgentTask` runs."""
+        """The replies under way, but not preemptive ones or those that an `AgentTask` suspends."""
         agent = self._session.current_agent
         return [
             reply
@@ -78,8 +72,12 @@ class Replies:
 
     @property
     def handing_off(self) -> bool:
-        """The session drops a turn that arrives now."""
+        """Whether one agent is taking over from another. The session drops turns meanwhile."""
         return self._entered is not self._session.current_agent
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.active) or self.handing_off
 
     @property
     def text(self) -> str:
@@ -90,14 +88,15 @@ class Replies:
         return self._session.output.audio if self._session.output.audio_enabled else None
 
     def stop(self, *, only_answers: bool = False) -> None:
+        """Interrupt the active replies, or only those that answer a spoken turn."""
         for reply in self.active:
             if reply.allow_interruptions and (self._open[reply].answers_speech or not only_answers):
                 reply.interrupt()
 
-    def give_way(self, someone_interrupts: bool) -> None:
-        """Pause while an interruption is spoken, and go on if it turns out to be none."""
+    def set_paused(self, paused: bool) -> None:
+        """Pause or resume the agent's audio. Where it could not be resumed, stop the reply."""
         resumable = self._session.options.interruption["resume_false_interruption"]
-        if someone_interrupts and self.audio:
+        if paused and self.audio:
             if self.audio.can_pause and resumable:
                 self._paused = self.audio
                 self._paused.pause()
@@ -110,11 +109,11 @@ class Replies:
     def _on_speech(self, event: SpeechCreatedEvent) -> None:
         reply, output = event.speech_handle, self._session.output
         spoken_to = event.source == "generate_reply" and reply.input_details.modality == "audio"
-        self._open[reply] = _Origin(self._session.current_agent, spoken_to)
+        self._open[reply] = _ReplyOrigin(self._session.current_agent, spoken_to)
         reply.add_done_callback(self._on_done)
         # The console replaces the output whenever it switches between text and audio.
         if self._tap is None or output.transcription is not self._tap:
-            output.transcription = self._tap = _TextTap(output.transcription, self._changed)
+            output.transcription = self._tap = _ReplyText(output.transcription, self._changed)
         self._changed()
 
     def _on_done(self, reply: SpeechHandle) -> None:
@@ -126,7 +125,7 @@ class Replies:
             return
         agent = self._session.current_agent
         try:
-            self._check(agent)
+            check_agent(self._session, self._stt, agent)
         except ValueError as error:
             logger.error("Agent %s cannot take turns: %s", agent.id, error)
         if self._entered is None:

@@ -12,7 +12,7 @@ _TURN_HANDLING = "pass turn_handling=vibeasr.turn_handling() to AgentSession, an
 
 
 def check_agent(session: AgentSession[Any], own_stt: stt.STT[Any], agent: Agent) -> None:
-    """An agent's setting overrides its session's."""
+    """Raise a `ValueError` if a setting conflicts. An agent's overrides its session's."""
 
     def setting(name: str) -> object:
         value = getattr(agent, name)

@@ -27,6 +27,9 @@ HOLD_S = 2.0
 MAX_TURN_CHARS = 8_000
 """About nine minutes of speech. A longer turn is ended."""
 
+MAX_OVERHEARD_S = 15.0
+"""A longer turn that is not spoken to the agent ends at its next final, to become context."""
+
 Boundary = Literal["pause", "flush", "length", "voice"]
 """Why an utterance ended: the speaker paused, the caller or a fault cut the speech off, it was
 too long, or another voice followed on the same microphone."""

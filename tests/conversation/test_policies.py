@@ -7,7 +7,6 @@ import pytest
 from examples.custom_policy import HandsUp
 from examples.private_replies import CARDS, Dealer
 from livekit_vibeasr import Addressed, Conversation, Decision, FloorPolicy, Host, OpenFloor, Speaker
-from livekit_vibeasr.conversation import judge
 from tests.support.conversations import calling
 from tests.support.serving import until
 from tests.support.sessions import ScriptedLLM
@@ -98,12 +97,12 @@ async def test_an_llm_settles_unclear_turns_and_only_those(new_call, verdict, an
     assert len(call.llm.requests) == answered
 
 
-async def test_a_silent_llm_holds_nobody_up_and_means_silence(new_call, monkeypatch):
-    monkeypatch.setattr(judge, "TIMEOUT_S", 0.05)
+async def test_a_silent_llm_holds_nobody_up_and_means_silence(new_call):
     call = await new_call(Addressed("Nova", llm=ScriptedLLM(delay_s=600))).start()
     call.say("ana", UNCLEAR)
     await call.ask("ben", "Nova, hello.")
-    await until(lambda: len(call.rulings) == 2)
+    assert len(call.rulings) == 1
+    await until(lambda: len(call.rulings) == 2, timeout_s=3)
     assert [ruling.decision.action for ruling in call.rulings] == ["answer", "listen"]
 
 

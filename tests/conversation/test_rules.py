@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from benchmarks import turn_taking
 from benchmarks.floor_delay import SCENARIOS
 from livekit_vibeasr import Addressed, Scene, Speaker, Turn
-from livekit_vibeasr.conversation.floor.turns import MAX_CHARS
 from livekit_vibeasr.conversation.language import english
 from livekit_vibeasr.conversation.language.sentences import is_request, is_unfinished
 from livekit_vibeasr.conversation.language.words import split
+from livekit_vibeasr.core.endpointing import MAX_TURN_CHARS
 
 ANA = Speaker("ana", "Ana")
 
@@ -97,7 +97,7 @@ def test_any_text_gets_a_decision(text):
 
 @pytest.mark.parametrize("word", ["just ", "and ", "nova ", "okay "])
 def test_a_recognisers_repetition_loop_gets_a_decision(word):
-    text = "I'll " + word * (MAX_CHARS // len(word))
+    text = "I'll " + word * (MAX_TURN_CHARS // len(word))
     assert decide(text, answered_s={"ana": 0.0}).reason
     assert not is_request(split(text)[1:])
 

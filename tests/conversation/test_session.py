@@ -10,11 +10,11 @@ from livekit.agents.testing import fake_job_context
 from livekit.agents.voice.room_io import RoomOptions, TextInputOptions
 
 import livekit_vibeasr as vibeasr
-from tests.support.conversations import calling, user_lines
+from tests.support.conversations import HeldLoudspeaker, calling, user_lines
 from tests.support.listening import listening
 from tests.support.serving import tone_stt, until
-from tests.support.sessions import HummingTTS, Loudspeaker, Microphone, ScriptedLLM, said
-from tests.support.tones import script
+from tests.support.sessions import HummingTTS, Microphone, ScriptedLLM, said
+from tests.support.tones import frames, script
 
 
 async def test_tools_reach_the_sessions_userdata(new_call):
@@ -245,6 +245,17 @@ async def test_starting_twice_is_an_error(call):
         await call.conversation.start(call.session, call.agent)
 
 
+class OneFrameMicrophone(Microphone):
+    """Gives all its speech in its first frame, so that a stalled machine cannot cut a word."""
+
+    def __init__(self, pcm):
+        super().__init__()
+        self._first = list(frames(pcm, 60))
+
+    async def __anext__(self):
+        return self._first.pop() if self._first else await super().__anext__()
+
+
 async def test_it_works_in_the_console_which_has_no_room(capsys):
     async with listening() as heard:
         conversation = vibeasr.Conversation(heard.listener, floor=vibeasr.Addressed("Nova"))
@@ -259,11 +270,11 @@ async def test_it_works_in_the_console_which_has_no_room(capsys):
         session = AgentSession(
             stt=conversation.stt, llm=model, tts=HummingTTS(), turn_handling=vibeasr.turn_handling()
         )
-        session.input.audio, session.output.audio = Microphone(), Loudspeaker()
+        session.input.audio = OneFrameMicrophone(script(0.2, "what time is it", 1.5))
+        session.output.audio = HeldLoudspeaker()
         with fake_job_context(room=create_mock_room()) as job:
             await heard.listener.start(job)
             await conversation.start(session, Agent(instructions="", tools=[whisper]), record=False)
-            await session.input.audio.say(script(0.2, "what time is it"))
             await until(lambda: said(session, "assistant"))
             await session.run(user_input="typed")
             await session.aclose()

@@ -1,9 +1,10 @@
-"""When a turn ends, and in what order turns are answered."""
+"""When a turn ends, and in what order a session answers turns."""
+
+import asyncio
 
 import pytest
 
 from livekit_vibeasr import OpenFloor, Speaker
-from livekit_vibeasr.conversation.floor import turns
 from tests.support.serving import until
 
 
@@ -42,9 +43,12 @@ async def test_a_pause_mid_sentence_does_not_hand_the_floor_away(call, first, re
     assert call.prompt[0] == f'Ana: "{first} {rest}"'
 
 
-async def test_a_sentence_that_is_never_finished_is_answered_in_the_end(call, monkeypatch):
-    monkeypatch.setattr(turns, "HOLD_S", 0.05)
-    assert await call.ask("ana", "Nova?") == "Yes, Ana."
+async def test_a_sentence_that_is_never_finished_is_answered_after_two_seconds(call):
+    call.say("ana", "Nova?")
+    await asyncio.sleep(1.9)
+    assert not call.llm.requests
+    await asyncio.sleep(0.2)
+    assert call.replies == ["Yes, Ana."]
 
 
 async def test_a_finished_request_waits_for_no_clock(call):

@@ -18,11 +18,16 @@ from .sessions import HummingTTS, ScriptedLLM, said
 
 
 class SkippingListener(vibeasr.RoomListener):
-    skipped_s = 0.0
+    """Its meeting clock is the event loop's, which may be virtual, plus the time skipped."""
+
+    def __init__(self, *arguments, **options):
+        self._loop_time = asyncio.get_running_loop().time
+        self.skipped_s = -self._loop_time()
+        super().__init__(*arguments, **options)
 
     @property
     def now_s(self):
-        return super().now_s + self.skipped_s
+        return self._loop_time() + self.skipped_s
 
 
 class HeldLoudspeaker(io.AudioOutput):
@@ -193,8 +198,7 @@ class Call:
     @staticmethod
     async def settle():
         """Let everything happen that waits for no clock."""
-        for _ in range(60):
-            await asyncio.sleep(0)
+        await asyncio.sleep(0.005)  # In virtual time, this ends only once no other task can run.
 
     @property
     def replies(self):

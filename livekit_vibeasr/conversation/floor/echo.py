@@ -10,39 +10,41 @@ from ..language.words import split
 from .policy import Turn
 
 DELAY_S = 1.0
-"""The longest way from the agent to a loudspeaker and back."""
+"""The longest time that sound takes from the agent to a loudspeaker and back."""
 
-_MATCHED = 0.65
+_MIN_MATCHED = 0.65
 _OWN_WORDS = 4
 """This many words in a row that the agent did not say are someone talking over the echo."""
 
 
 @dataclass
-class _Speech:
+class _AgentSpeech:
     start_s: float
     text: str
     end_s: float = float("inf")
 
 
 class EchoGuard:
-    def __init__(self, names: Iterable[str]) -> None:
-        self._calls = en.STOPS | {word.text for name in names for word in split(name)}
-        self._spoken: deque[_Speech] = deque(maxlen=8)
+    """Remembers what the agent said lately and when, to compare each turn with it."""
 
-    def speaking(self, text: str, at_s: float) -> None:
+    def __init__(self, names: Iterable[str]) -> None:
+        self._stop_or_name = en.STOPS | {word.text for name in names for word in split(name)}
+        self._spoken: deque[_AgentSpeech] = deque(maxlen=8)
+
+    def agent_spoke(self, text: str, at_s: float) -> None:
         """Note that the agent is audible, and its reply's text so far."""
         if self._spoken and self._spoken[-1].end_s > at_s:
             self._spoken[-1].text = text
         else:
-            self._spoken.append(_Speech(at_s, text))
+            self._spoken.append(_AgentSpeech(at_s, text))
 
-    def silent(self, at_s: float) -> None:
+    def agent_fell_silent(self, at_s: float) -> None:
         if self._spoken:
             self._spoken[-1].end_s = min(self._spoken[-1].end_s, at_s)
 
     def is_echo(self, turn: Turn) -> bool:
         heard = [word.text for word in split(turn.text)]
-        if turn.typed or (len(heard) == 1 and heard[0] in self._calls):
+        if turn.typed or (len(heard) == 1 and heard[0] in self._stop_or_name):
             return False
         # A short turn after the agent has stopped is an answer: "Tea or coffee?" "Coffee."
         late_s = DELAY_S if len(heard) >= _OWN_WORDS else 0.0
@@ -56,12 +58,12 @@ class EchoGuard:
         for tag, start, end, *_ in difflib.SequenceMatcher(None, heard, said, False).get_opcodes():
             if tag == "equal":
                 matched += end - start
-            elif end - start >= _OWN_WORDS or self._calls.intersection(heard[start:end]):
+            elif end - start >= _OWN_WORDS or self._stop_or_name.intersection(heard[start:end]):
                 return False
-        return matched >= _MATCHED * len(heard)
+        return matched >= _MIN_MATCHED * len(heard)
 
 
 def _passage(heard: list[str], said: list[str]) -> list[str]:
-    """Return the stretch that `heard` may be: somewhere, a long reply has most common words."""
+    """Return the part of `said` most like `heard`. A whole long reply matches too easily."""
     before, at, _ = difflib.SequenceMatcher(None, heard, said, False).find_longest_match()
     return said[max(0, at - 2 * before - 2) : at + 2 * (len(heard) - before) + 2]

@@ -75,6 +75,8 @@ def _distance(span: Words, name: str) -> float | None:
 
 
 class _Mention:
+    """One occurrence of a name, with the words around it that show how it is used."""
+
     def __init__(self, words: Words, match: Match, people: frozenset[str]) -> None:
         self.name = words[match.end - 1]
         self.distance = match.distance

@@ -25,10 +25,10 @@ class FloorSTT(stt.STT[Any]):
     """Shows the session one person's turn at a time.
 
     Args:
-        hear: Takes the session's own audio. In a room there is none.
+        on_audio: Takes the session's own audio input, which it has only in the console.
     """
 
-    def __init__(self, listener: RoomListener, hear: Callable[[rtc.AudioFrame], None]) -> None:
+    def __init__(self, listener: RoomListener, on_audio: Callable[[rtc.AudioFrame], None]) -> None:
         super().__init__(
             capabilities=stt.STTCapabilities(
                 streaming=True,
@@ -38,9 +38,9 @@ class FloorSTT(stt.STT[Any]):
                 manual_flush=True,
             )
         )
-        self.hear = hear
+        self.on_audio = on_audio
         self.events: asyncio.Queue[stt.SpeechEvent] = asyncio.Queue()
-        """They outlive a stream, which a handoff may replace."""
+        """Queued here and not in the stream, because a handoff may replace the stream."""
         self.previewing: Turn | None = None
         self._listener = listener
         self._shown: tuple[str, bool] | None = None
@@ -59,18 +59,19 @@ class FloorSTT(stt.STT[Any]):
         language: NotGivenOr[str] = NOT_GIVEN,
         conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS,
     ) -> stt.RecognizeStream:
-        return _Stream(self, conn_options)
+        return _FloorStream(self, conn_options)
 
-    def preview(self, turn: Turn, line: str, *, likely_whole: bool) -> None:
-        """Show a turn in progress. A likely whole one starts a preemptive reply."""
+    def preview(self, turn: Turn, line: str, *, preflight: bool) -> None:
+        """Show a turn in progress. A preflight starts a preemptive reply."""
         if self.previewing is None:
             self._start(turn)
-        if self._shown != (line, likely_whole):
-            kind = _Type.PREFLIGHT_TRANSCRIPT if likely_whole else _Type.INTERIM_TRANSCRIPT
+        if self._shown != (line, preflight):
+            kind = _Type.PREFLIGHT_TRANSCRIPT if preflight else _Type.INTERIM_TRANSCRIPT
             self._send(kind, turn, line)
-        self.previewing, self._shown = turn, (line, likely_whole)
+        self.previewing, self._shown = turn, (line, preflight)
 
     def withdraw(self) -> None:
+        """End the previewed turn with no final, so that it gets no reply."""
         if self.previewing:
             self._send(_Type.INTERIM_TRANSCRIPT, self.previewing, "")
             self._end(self.previewing)
@@ -104,19 +105,22 @@ def _transcript(
     return stt.SpeechEvent(kind, alternatives=[data])
 
 
-class _Stream(stt.RecognizeStream):
-    def __init__(self, facade: FloorSTT, conn_options: APIConnectOptions) -> None:
-        super().__init__(stt=facade, conn_options=conn_options)
-        self._facade = facade
+class _FloorStream(stt.RecognizeStream):
+    """Passes the `FloorSTT`'s events to the session, and the session's audio back."""
+
+    def __init__(self, floor_stt: FloorSTT, conn_options: APIConnectOptions) -> None:
+        super().__init__(stt=floor_stt, conn_options=conn_options)
+        self._floor_stt = floor_stt
 
     async def _run(self) -> None:
         forwarding = asyncio.create_task(self._forward())
         try:
             async for item in self._input_ch:
                 if isinstance(item, rtc.AudioFrame):
-                    self._facade.hear(item)
+                    self._floor_stt.on_audio(item)
                 else:
-                    # A closing session waits for a final, and would make one of a preview.
+                    # A closing session flushes and waits for a final. It would make a turn of
+                    # any interim, so that is cleared first.
                     self._event_ch.send_nowait(_transcript(_Type.INTERIM_TRANSCRIPT))
                     self._event_ch.send_nowait(_transcript(_Type.FINAL_TRANSCRIPT))
         finally:
@@ -124,4 +128,4 @@ class _Stream(stt.RecognizeStream):
 
     async def _forward(self) -> None:
         while True:
-            self._event_ch.send_nowait(await self._facade.events.get())
+            self._event_ch.send_nowait(await self._floor_stt.events.get())

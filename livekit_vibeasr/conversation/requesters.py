@@ -1,8 +1,4 @@
-"""Whose turn each reply belongs to.
-
-The owner is a context variable, set where the session takes in a turn. Every task that the turn
-starts inherits it: the hook, the reply, its tools, a handoff. Nothing said later can change it.
-"""
+"""Tracks whose request each reply, hook and tool call is for."""
 
 import contextvars
 import weakref
@@ -11,25 +7,35 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from livekit.agents import AgentSession, SpeechCreatedEvent, UserInputTranscribedEvent
+from livekit.agents import (
+    AgentSession,
+    SpeechCreatedEvent,
+    ToolExecutionUpdatedEvent,
+    UserInputTranscribedEvent,
+)
 from livekit.agents.voice import SpeechHandle
-from livekit.agents.voice.events import ToolExecutionUpdatedEvent
 
 from ..core.transcript import Speaker
 
 
 @dataclass
-class _Owner:
-    """A reply and its tasks share one."""
+class _Requester:
+    """Shared by a reply and its tasks, so that `_on_tool` can clear it for all of them."""
 
     speaker: Speaker | None
 
 
-class Owners:
+class RequesterTracker:
+    """Keeps the requester in a context variable, set where the session takes in a turn.
+
+    Every task that the turn starts inherits it: the hook, the reply, its tools, a handoff.
+    Nothing said later can change it.
+    """
+
     def __init__(self) -> None:
-        self._current = contextvars.ContextVar[_Owner]("owner")
-        self._offered: dict[str, Speaker] = {}
-        self._replies = weakref.WeakKeyDictionary[SpeechHandle, _Owner]()
+        self._current = contextvars.ContextVar[_Requester]("requester")
+        self._expected: dict[str, Speaker] = {}
+        self._replies = weakref.WeakKeyDictionary[SpeechHandle, _Requester]()
         self._calls: deque[tuple[str, Speaker | None]] = deque(maxlen=256)
 
     def follow(self, session: AgentSession[Any]) -> None:
@@ -38,30 +44,30 @@ class Owners:
         session.on("tool_execution_updated", self._on_tool)
 
     def current(self) -> Speaker | None:
-        return self._current.get(_Owner(None)).speaker
+        return self._current.get(_Requester(None)).speaker
 
     def of(self, reply: SpeechHandle) -> Speaker | None:
-        return self._replies.get(reply, _Owner(None)).speaker
+        return self._replies.get(reply, _Requester(None)).speaker
 
-    def offer(self, speaker: Speaker) -> None:
+    def expect(self, speaker: Speaker) -> None:
         """Note the speaker of a transcript that is on its way to the session."""
-        self._offered[speaker.id] = speaker
+        self._expected[speaker.id] = speaker
 
-    def run_as(self, speaker: Speaker, work: Callable[[], object]) -> None:
+    def run_as(self, speaker: Speaker, work: Callable[..., object], **arguments: Any) -> None:
         context = contextvars.copy_context()
-        context.run(self._current.set, _Owner(speaker))
-        context.run(work)
+        context.run(self._current.set, _Requester(speaker))
+        context.run(work, **arguments)
 
     def _on_transcript(self, event: UserInputTranscribedEvent) -> None:
         """Runs in the session's own task, from which the turn's tasks descend."""
-        self._current.set(_Owner(self._offered.get(event.speaker_id or "")))
+        self._current.set(_Requester(self._expected.get(event.speaker_id or "")))
 
     def _on_speech(self, event: SpeechCreatedEvent) -> None:
-        owner = self._replies[event.speech_handle] = _Owner(self.current())
-        self._current.set(owner)
+        requester = self._replies[event.speech_handle] = _Requester(self.current())
+        self._current.set(requester)
 
     def _on_tool(self, event: ToolExecutionUpdatedEvent) -> None:
-        """One reply may report on several people's background tools. It is then nobody's."""
+        """A reply that reports on several people's background tools has no requester."""
         update = event.update
         if update.type == "tool_call_started":
             self._calls.append((update.function_call.call_id, self.current()))
@@ -72,6 +78,6 @@ class Owners:
                 if any(each.startswith(f"{call_id}_") for each in update.update_ids)
             }
             if len(people) > 1:
-                for reply, owner in self._replies.items():
+                for reply, requester in self._replies.items():
                     if reply.id == update.speech_id:
-                        owner.speaker = None
+                        requester.speaker = None
