@@ -1,7 +1,6 @@
-"""The offline model's HTTP endpoint, which is OpenAI's. docs/offline-model.md describes it.
+"""The transcription endpoint's wire format, which is OpenAI's. docs/openai-api.md describes it.
 
-A request is a multipart form with `file`, and optionally `prompt`, `response_format` and
-`voices`. Times are seconds from the start of the file.
+Times are seconds from the start of the file.
 """
 
 from typing import Literal
@@ -12,14 +11,14 @@ TRANSCRIPTIONS_PATH = f"/v{VERSION}/audio/transcriptions"
 MODELS_PATH = f"/v{VERSION}/models"
 
 MAX_DURATION_S = 3600
-"""The longest recording that the model reads in one pass. A longer one is refused."""
+"""The longest recording that the offline model reads in one pass. A longer one is refused."""
 MAX_UPLOAD_BYTES = 1024 * 2**20
 MAX_PROMPT_CHARS = 4000
 
 UNKNOWN_SPEAKER = "unknown"
 """The speaker of words that the model gave to nobody."""
 
-ResponseFormat = Literal["json", "text", "srt", "vtt", "diarized_json"]
+ResponseFormat = Literal["json", "text", "srt", "vtt", "verbose_json", "diarized_json"]
 
 
 class Stretch(Message):
@@ -61,6 +60,40 @@ class Transcription(Message):
     voice_encoder: str | None = None
 
 
+class VerboseSegment(Stretch):
+    """The fields after `text` are constants. They are Whisper's, and typed clients require them."""
+
+    id: int
+    text: str
+    seek: int = 0
+    tokens: tuple[int, ...] = ()
+    temperature: float = 0.0
+    avg_logprob: float = 0.0
+    compression_ratio: float = 1.0
+    no_speech_prob: float = 0.0
+
+
+class VerboseWord(Stretch):
+    word: str
+
+
+class VerboseTranscription(Message):
+    """The reply in the `verbose_json` format. `model` and `unfinished` are not OpenAI's.
+
+    Attributes:
+        language: The request's language, or empty. No model reports the one that it heard.
+    """
+
+    task: Literal["transcribe"] = "transcribe"
+    language: str
+    duration: float
+    text: str
+    segments: tuple[VerboseSegment, ...]
+    words: tuple[VerboseWord, ...] | None = None
+    model: str
+    unfinished: tuple[Stretch, ...] = ()
+
+
 class ServedModel(Message):
     object: Literal["model"] = "model"
     id: str
@@ -79,7 +112,7 @@ class ModelList(Message):
         return next((model.id for model in self.data if model.kind == "offline"), None)
 
 
-class Problem(Message):
+class ErrorDetail(Message):
     message: str
     type: Literal["invalid_request_error", "server_error"]
     param: str | None = None
@@ -87,9 +120,9 @@ class Problem(Message):
 
 
 class ErrorReply(Message):
-    """Comes with 400 or 413 for a bad request, and with 404 where no offline model is served.
+    """Comes with 400 or 413 for a bad request, and with 408 for an upload that stalls.
 
     429 (the queue is full), 500 and 503 are worth another try, after `Retry-After` if it is set.
     """
 
-    error: Problem
+    error: ErrorDetail

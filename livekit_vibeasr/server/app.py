@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Self
 
 from aiohttp import hdrs, web
@@ -11,21 +12,23 @@ from yarl import URL
 
 from ..core import protocol
 from ..core.offline import MODELS_PATH, TRANSCRIPTIONS_PATH, ModelList, ServedModel
-from ..core.protocol import DEFAULT_PORT, Drain, Health, ModelInfo, Open, Ready
+from ..core.protocol import DEFAULT_PORT, Drain, Health, Open, Ready
 from ..engines.base import Counters, Engine, ModelError, OfflineEngine, SpeakerEmbedder
 from . import access
 from .connection import Connection
 from .live import LiveService
 from .metrics import Metrics
-from .refusal import Refusal
+from .refusal import Refusal, check_language
+from .sockets import SocketAcceptor
 from .stream import Stream
-from .transcriptions import Transcriptions
+from .transcriptions import LiveFileDecoder, TranscriptionEndpoint
 from .watchdog import TICK_S, Fault, Watchdog, WatchedOffline
 
 DEFAULT_MAX_STREAMS = 500
 DEFAULT_MAX_DELAY_S = 1.0
 
 GIVE_UP_TICKS = 30
+"""How many of the watchdog's ticks an engine may stay at fault before it counts as lost."""
 
 
 class Server:
@@ -53,22 +56,27 @@ class Server:
         access.check_exposure(host, api_key)
         self._engine = engine
         self._offline = WatchedOffline(offline) if offline else None
-        self._transcriptions = Transcriptions(self._offline, self._speaker_embedder)
         self._metrics = metrics = Metrics(engine.counters if engine else Counters())
         self._live = LiveService(engine, metrics, max_streams, max_delay_s) if engine else None
+        self._sockets = SocketAcceptor()
+        self._transcriptions = TranscriptionEndpoint(
+            self._offline,
+            LiveFileDecoder(self._live, engine.info) if self._live and engine else None,
+            self._speaker_embedder,
+        )
         self._watchdogs: list[Watchdog] = [s.watchdog for s in (self._live, self._offline) if s]
-        self._tasks: list[asyncio.Task[None]] = []
+        self._running: asyncio.Task[None] | None = None
         self._host = host
         self._port = port
         self._load_speaker_embedder = load_speaker_embedder
         self._embedder: asyncio.Future[SpeakerEmbedder] | None = None
         self._connections: set[Connection] = set()
         self._admitted: set[Connection] = set()
-        self._vacated = asyncio.Event()
+        self._stream_ended = asyncio.Event()
         self._draining = False
         metrics.gauge("ready", "1 while /health gives 200", lambda: self._state().status == "ready")
         metrics.gauge("offline_jobs", "Recordings held", lambda: self._transcriptions.num_jobs)
-        app = web.Application(middlewares=[access.guard(api_key)])
+        app = web.Application(middlewares=[self._sockets.keep_alive, access.guard(api_key)])
         app.add_routes(self._routes())
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1.0)
 
@@ -82,15 +90,13 @@ class Server:
 
     async def start(self) -> None:
         await self._runner.setup()
-        await web.TCPSite(self._runner, self._host, self._port, backlog=1024).start()
-        self._port = self._runner.addresses[0][1]
-        guards = (self._live, self._offline.watchdog if self._offline else None)
-        self._tasks = [asyncio.create_task(guard.run()) for guard in guards if guard]
+        self._port = await self._sockets.listen(self._host, self._port)
+        self._running = asyncio.create_task(self._run())
 
     async def wait_until_lost(self) -> None:
         """Return once an engine has been at fault for so long that only a restart helps.
 
-        A lost offline model waits for the live streams to end.
+        If it is only the offline engine, this first waits for the live streams to end.
         """
         while True:
             watchdogs = self._watchdogs[:1] if self._admitted else self._watchdogs
@@ -106,18 +112,20 @@ class Server:
                 notices = (client.notify(Drain()) for client in self._admitted)
                 await asyncio.gather(self._transcriptions.drain(), *notices)
                 while self._admitted:
-                    self._vacated.clear()
-                    await self._vacated.wait()
+                    self._stream_ended.clear()
+                    await self._stream_ended.wait()
 
     async def aclose(self) -> None:
         self._draining = True
         self._transcriptions.abort()
+        if self._running and self._running.cancel():
+            await asyncio.wait([self._running])
+        self._sockets.close()
         for connection in self._connections:
             connection.abort()
         await self._runner.cleanup()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if self._running and not self._running.cancelled():
+            self._running.result()
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -126,14 +134,23 @@ class Server:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
+    async def _run(self) -> None:
+        assert self._runner.server is not None
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._sockets.run(self._runner.server))
+            if self._live:
+                tasks.create_task(self._live.run())
+            if self._offline:
+                tasks.create_task(self._offline.watchdog.run())
+
     def _routes(self) -> list[web.RouteDef]:
         return [
             web.get(protocol.HEALTH_PATH, self._readiness),
             web.get(protocol.LIVE_PATH, self._liveness),
-            web.get("/metrics", self._report),
+            web.get("/metrics", self._metrics_page),
             web.get(protocol.STREAM_PATH, self._stream),
             web.get(MODELS_PATH, self._models),
-            web.post(TRANSCRIPTIONS_PATH, self._transcriptions.handle),
+            web.post(TRANSCRIPTIONS_PATH, self._transcribe),
         ]
 
     def _state(self) -> Health:
@@ -142,14 +159,14 @@ class Server:
         return Health(status="ready", load=self._live.admission.load if self._live else 0.0)
 
     async def _readiness(self, _: web.Request) -> web.Response:
-        """A full server is still ready: it serves its streams, and tells the next one why not."""
+        """A full server is still ready: it serves its streams, and refuses new ones itself."""
         state = self._state()
-        return _answer(state, ok=state.status == "ready")
+        return _health_response(state, ok=state.status == "ready")
 
     async def _liveness(self, _: web.Request) -> web.Response:
-        return _answer(self._state(), ok=not self.fault)
+        return _health_response(self._state(), ok=not self.fault)
 
-    async def _report(self, _: web.Request) -> web.Response:
+    async def _metrics_page(self, _: web.Request) -> web.Response:
         body = generate_latest(self._metrics.registry)
         return web.Response(body=body, headers={hdrs.CONTENT_TYPE: CONTENT_TYPE_LATEST})
 
@@ -161,36 +178,45 @@ class Server:
             models.append(ServedModel(id=self._offline.name, kind="offline"))
         return web.json_response(text=ModelList(data=tuple(models)).model_dump_json())
 
+    async def _transcribe(self, request: web.Request) -> web.Response:
+        with self._sockets.in_use(request):
+            return await self._transcriptions.handle(request)
+
     async def _stream(self, request: web.Request) -> web.StreamResponse:
         if self._draining or (self._live and self._live.watchdog.fault):
-            # Before the upgrade, so that a proxy can still try another replica.
-            return _answer(self._state(), ok=False)
+            # Refuse before the WebSocket upgrade, so that a proxy can try another replica.
+            return _health_response(self._state(), ok=False)
         connection = Connection(request, self._metrics)
         self._connections.add(connection)
         try:
-            return await connection.serve(self._admit)
+            return await connection.serve(partial(self._admit, request))
         finally:
             self._connections.discard(connection)
             self._admitted.discard(connection)
-            self._vacated.set()
+            self._stream_ended.set()
 
     @contextlib.asynccontextmanager
-    async def _admit(self, connection: Connection, options: Open) -> AsyncIterator[Stream]:
+    async def _admit(
+        self, request: web.Request, connection: Connection, options: Open
+    ) -> AsyncIterator[Stream]:
         if self._engine is None or self._live is None:
             raise Refusal("unsupported", "this server has only an offline model: use another")
-        _check_language(self._engine.info, options.language)
-        embedder = await self._speaker_embedder() if options.shared_mic else None
-        if options.shared_mic and not embedder and not self._engine.info.labels:
-            raise Refusal("unsupported", "this server cannot tell voices apart: unset shared_mic")
-        if self._draining:
-            raise Refusal("at_capacity", "the server is stopping: connect to another replica")
-        async with self._live.stream(
-            options, embedder, connection.send, connection.evict
-        ) as stream:
-            self._admitted.add(connection)
-            encoder = embedder.name if embedder else None
-            await connection.send(Ready(model=self._engine.info, voice_encoder=encoder))
-            yield stream
+        check_language(self._engine.info, options.language)
+        with self._sockets.in_use(request):
+            embedder = await self._speaker_embedder() if options.shared_mic else None
+            if options.shared_mic and not embedder and not self._engine.info.labels:
+                raise Refusal(
+                    "unsupported", "this server cannot tell voices apart: unset shared_mic"
+                )
+            if self._draining:
+                raise Refusal("at_capacity", "the server is stopping: connect to another replica")
+            async with self._live.stream(
+                options, embedder, connection.send, connection.evict
+            ) as stream:
+                self._admitted.add(connection)
+                encoder = embedder.name if embedder else None
+                await connection.send(Ready(model=self._engine.info, voice_encoder=encoder))
+                yield stream
 
     async def _speaker_embedder(self) -> SpeakerEmbedder | None:
         if self._load_speaker_embedder is None:
@@ -206,15 +232,5 @@ class Server:
             ) from None
 
 
-def _answer(state: Health, *, ok: bool) -> web.Response:
+def _health_response(state: Health, *, ok: bool) -> web.Response:
     return web.json_response(text=state.model_dump_json(), status=200 if ok else 503)
-
-
-def _check_language(model: ModelInfo, language: str | None) -> None:
-    primary = (language or "").replace("_", "-").partition("-")[0].lower()
-    if primary and primary not in model.languages:
-        raise Refusal(
-            "unsupported",
-            f"{model.name} does not know the language {language!r}: serve another model, "
-            f"or use one of {', '.join(model.languages)}, or none",
-        )

@@ -15,7 +15,7 @@ import numpy as np
 from ..core.audio import SAMPLE_RATE, Waveform
 from ..core.protocol import Open
 from ..engines.base import Engine, InterimDropped, OfflineEngine, OfflineResult, Priority, Vitals
-from .transcriptions.rejection import Rejection
+from .refusal import Rejection
 
 logger = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from livekit_vibeasr.engines.base import OfflineResult, Priority, Vitals
 from livekit_vibeasr.engines.thread import InferenceThread
 from livekit_vibeasr.server import app, watchdog
 from livekit_vibeasr.server.loading import answering_probes
-from livekit_vibeasr.server.transcriptions.rejection import Rejection
+from livekit_vibeasr.server.refusal import Rejection
 from livekit_vibeasr.server.watchdog import PROBE, WatchedOffline
 from tests.server.client import connected, get, probes
 from tests.support.offline import ScriptedOffline

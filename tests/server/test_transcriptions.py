@@ -33,11 +33,15 @@ TRANSCRIPT = OfflineResult(
 TEXT = "Ship <b>it</b>. [not transcribed] 好。 Bye."
 
 
-def wav(seconds=4, rate=16_000):
+def to_wav(pcm, rate=SAMPLE_RATE):
     with wave.open(file := io.BytesIO(), "wb") as writer:
         writer.setparams((1, 2, rate, 0, "NONE", ""))
-        writer.writeframes(np.full(seconds * rate, 8192, np.int16).tobytes())
+        writer.writeframes(pcm.tobytes())
     return file.getvalue()
+
+
+def wav(seconds=4, rate=16_000):
+    return to_wav(np.full(seconds * rate, 8192, np.int16), rate)
 
 
 def http(server, path):
@@ -93,6 +97,31 @@ async def test_diarized_json_has_speakers_times_and_what_is_unfinished(server):
     ours = Transcription.model_validate(reply.to_dict())
     assert (ours.duration, ours.model, ours.text) == (4, "scripted-offline", TEXT)
     assert [(gap.start, gap.end) for gap in ours.unfinished] == [(1.5, 3)]
+
+
+async def test_verbose_json_has_a_segment_for_what_is_unfinished(server):
+    reply = await create(server, response_format="verbose_json", language="en")
+
+    openai.types.audio.TranscriptionVerbose.model_validate(reply.to_dict())
+    assert (reply.text, reply.language, reply.duration, reply.words) == (TEXT, "en", 4, None)
+    assert [(s.id, s.start, s.end, s.text) for s in reply.segments[:2]] == [
+        (0, 0, 1.5, "Ship <b>it</b>."),
+        (1, 1.5, 3, "[not transcribed]"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("form", "kinds"), [("json", ["delta"]), ("diarized_json", ["segment"] * 3)]
+)
+async def test_a_streamed_reply_is_events_that_end_with_the_whole_text(server, form, kinds):
+    async with client(server) as openai_client:
+        stream = await openai_client.audio.transcriptions.create(
+            model="any", file=wav(), response_format=form, stream=True
+        )
+        events = [event async for event in stream]
+
+    assert [event.type.rpartition(".")[2] for event in events] == [*kinds, "done"]
+    assert events[-1].text == TEXT
 
 
 @pytest.mark.parametrize(
@@ -151,9 +180,14 @@ async def test_a_voice_encoder_that_cannot_load_is_named(offline):
     [
         ({"file": b""}, "bad_audio", "file"),
         ({"file": b"#EXTM3U\n#EXTINF:1,\nother.wav\n"}, "bad_audio", "file"),
-        ({"response_format": "verbose_json"}, "bad_value", "response_format"),
+        ({"response_format": "docx"}, "bad_value", "response_format"),
+        ({"timestamp_granularities": ["letter"]}, "bad_value", "timestamp_granularities"),
+        (
+            {"response_format": "verbose_json", "timestamp_granularities": ["word", "segment"]},
+            "unsupported",
+            "timestamp_granularities",
+        ),
         ({"prompt": "x" * (MAX_PROMPT_CHARS + 1)}, "bad_value", "prompt"),
-        ({"stream": True}, "bad_value", "stream"),
         ({"extra_body": {"voices": True}}, "unsupported", "voices"),
     ],
 )
@@ -283,13 +317,14 @@ async def test_models_lists_both_kinds(offline):
     assert names == [live.info.name, "scripted-offline"]
 
 
-async def test_a_server_without_an_offline_model_says_so():
-    async with serve(ToneEngine()) as server:
-        error = await rejection(server)
-        async with aiohttp.request("GET", http(server, MODELS_PATH)) as response:
-            models = ModelList.model_validate_json(await response.read())
+async def test_models_does_not_pass_the_live_model_off_as_an_offline_one():
+    async with (
+        serve(ToneEngine()) as server,
+        aiohttp.request("GET", http(server, MODELS_PATH)) as response,
+    ):
+        models = ModelList.model_validate_json(await response.read())
 
-    assert (error.status_code, error.code, models.offline) == (404, "model_not_found", None)
+    assert ([model.kind for model in models.data], models.offline) == (["streaming"], None)
 
 
 async def test_a_server_with_only_an_offline_model_refuses_streams(server):

@@ -1,5 +1,6 @@
-"""OpenAI's transcription endpoint, on the offline model."""
+"""OpenAI's transcription endpoint, on the offline model or the live one."""
 
-from .endpoint import Transcriptions
+from .endpoint import TranscriptionEndpoint
+from .live_model import LiveFileDecoder
 
-__all__ = ["Transcriptions"]
+__all__ = ["LiveFileDecoder", "TranscriptionEndpoint"]

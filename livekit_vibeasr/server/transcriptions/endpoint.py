@@ -1,111 +1,112 @@
-"""Queues recordings for the offline model, and gives up those that nobody waits for."""
+"""Admits transcription jobs, gives each to a model, and cancels those whose client has gone."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Sequence
 
 from aiohttp import web
 
-from ...core.audio import Waveform, to_waveform
+from ...core.audio import Pcm, to_waveform
 from ...core.protocol import Segment
 from ...engines.base import OfflineEngine, OfflineResult, Priority, SpeakerEmbedder
-from ..refusal import Refusal
-from .rejection import Rejection
-from .replies import describe, respond
-from .upload import read_upload
+from ..refusal import Refusal, Rejection
+from .live_model import LiveFileDecoder
+from .replies import TranscriptionReply
+from .upload import TranscriptionForm, read_upload
 
 logger = logging.getLogger(__name__)
 
 MAX_JOBS = 8
-"""One runs and the others wait, each holding up to 173 MB of decoded audio."""
+"""Each holds up to 173 MB of decoded audio."""
 _POLL_S = 0.2
 
 
-class Transcriptions:
-    """Handles `POST /v1/audio/transcriptions`.
+class TranscriptionEndpoint:
+    """Handles `POST /v1/audio/transcriptions`, with at least one of the two models.
 
     Args:
-        speaker_embedder: Gives the server's voice encoder, or None or a `Refusal` if it has none.
+        speaker_embedder: Returns the server's voice encoder. If there is none, it returns None
+            or raises a `Refusal`.
+
+    Attributes:
+        num_jobs: The recordings that are being uploaded, waiting or running.
     """
 
     def __init__(
         self,
-        engine: OfflineEngine | None,
+        offline: OfflineEngine | None,
+        live: LiveFileDecoder | None,
         speaker_embedder: Callable[[], Awaitable[SpeakerEmbedder | None]],
     ) -> None:
-        self._engine = engine
+        self.num_jobs = 0
+        self._offline = offline
+        self._live = live
         self._speaker_embedder = speaker_embedder
-        self._jobs: set[asyncio.Task[web.Response]] = set()
-        self._turn = asyncio.Lock()
-        self._stopping = False
-
-    @property
-    def num_jobs(self) -> int:
-        """Those being uploaded, waiting or running."""
-        return len(self._jobs)
+        self._offline_lock = asyncio.Lock()
+        self._draining = False
+        self._aborted = False
 
     async def handle(self, request: web.Request) -> web.Response:
         try:
-            return await self._attend(request, self._admit())
+            return await self._run_job(request)
         except Rejection as rejection:
             return rejection.response()
         except Exception as error:
-            logger.exception("An offline transcription failed")
+            logger.exception("A transcription failed")
             message = f"the transcription failed ({type(error).__name__}): see the server's log"
             return Rejection(500, "engine_failed", message).response()
 
     async def drain(self) -> None:
         """Refuse new jobs, and wait for the present ones."""
-        self._stopping = True
-        if self._jobs:
-            await asyncio.wait(self._jobs)
+        self._draining = True
+        while self.num_jobs:
+            await asyncio.sleep(_POLL_S)
 
     def abort(self) -> None:
-        self._stopping = True
-        for job in self._jobs:
-            job.cancel()
+        """Refuse new jobs, and answer the present ones with 503."""
+        self._draining = self._aborted = True
 
-    def _admit(self) -> OfflineEngine:
-        if self._engine is None:
-            message = "this server has no offline model: start it with --offline-model"
-            raise Rejection(404, "model_not_found", message, "model")
-        if self._stopping:
-            raise _stopping()
-        if len(self._jobs) >= MAX_JOBS:
+    async def _run_job(self, request: web.Request) -> web.Response:
+        stopping = Rejection(503, "stopping", "the server is stopping: send it to another replica")
+        if self._draining:
+            raise stopping
+        if self.num_jobs >= MAX_JOBS:
             message = f"the server holds its limit of {MAX_JOBS} recordings: try again later"
             raise Rejection(429, "at_capacity", message)
-        return self._engine
-
-    async def _attend(self, request: web.Request, engine: OfflineEngine) -> web.Response:
-        job = asyncio.create_task(self._transcribe(request, engine))
-        self._jobs.add(job)
+        self.num_jobs += 1
+        job = asyncio.create_task(self._transcribe(request))
         try:
-            # aiohttp lets a handler run on after its client has gone, and does not tell it.
-            while not job.done() and request.transport is not None:
+            # aiohttp does not tell a handler that its client has gone, so this polls.
+            while not job.done() and request.transport is not None and not self._aborted:
                 await asyncio.wait([job], timeout=_POLL_S)
         finally:
+            self.num_jobs -= 1
             job.cancel()
-            self._jobs.discard(job)
             await asyncio.wait([job])
         if job.cancelled():
-            raise _stopping()
+            raise stopping
         return job.result()
 
-    async def _transcribe(self, request: web.Request, engine: OfflineEngine) -> web.Response:
-        options, pcm = await read_upload(request)
-        embedder = await self._require_embedder() if options.voices else None
-        async with self._turn:
+    async def _transcribe(self, request: web.Request) -> web.Response:
+        form, pcm = await read_upload(request)
+        embedder = await self._require_embedder() if form.voices else None
+        model, result = await self._decode(form, pcm)
+        reply = TranscriptionReply(form, model, len(pcm), result)
+        if embedder:
+            reply.add_voices(embedder.name, await _embed_voices(result.segments, pcm, embedder))
+        return await asyncio.to_thread(reply.response)
+
+    async def _decode(self, form: TranscriptionForm, pcm: Pcm) -> tuple[str, OfflineResult]:
+        """Use the offline model if there is one, unless the request names the live model."""
+        live, offline = self._live, self._offline
+        if live and (offline is None or form.model == live.info.name != offline.name):
+            _check_word_times(form, live.info.name, has_them=live.info.word_times)
+            return live.info.name, await live.transcribe(pcm, form)
+        assert offline is not None
+        _check_word_times(form, offline.name, has_them=False)
+        async with self._offline_lock:
             audio = await asyncio.to_thread(to_waveform, pcm)
-            transcript = await engine.transcribe(audio, options.prompt.strip())
-            result = describe(transcript, len(pcm), engine.name)
-            if embedder:
-                voiced = await _add_voices(transcript, audio, embedder)
-                pieces = describe(voiced, len(pcm), engine.name).segments
-                result = result.model_copy(
-                    update={"segments": pieces, "voice_encoder": embedder.name}
-                )
-        return await asyncio.to_thread(respond, result, options.response_format)
+            return offline.name, await offline.transcribe(audio, form.context)
 
     async def _require_embedder(self) -> SpeakerEmbedder:
         try:
@@ -118,22 +119,23 @@ class Transcriptions:
         return embedder
 
 
-async def _add_voices(
-    transcript: OfflineResult, audio: Waveform, embedder: SpeakerEmbedder
-) -> OfflineResult:
-    """Go a segment at a time: its words stay within its times, and live streams get between."""
+def _check_word_times(form: TranscriptionForm, model: str, *, has_them: bool) -> None:
+    if form.wants_word_times and not has_them:
+        message = f"{model} does not time its words: ask for `segment` times alone"
+        raise Rejection(400, "unsupported", message, "timestamp_granularities")
+
+
+async def _embed_voices(
+    segments: Sequence[Segment], pcm: Pcm, embedder: SpeakerEmbedder
+) -> list[Segment]:
+    """Embed one segment at a time, so that live streams can use the encoder in between."""
     pieces: list[Segment] = []
-    for segment in transcript.segments:
-        clip = audio[segment.start : segment.end]
+    for segment in segments:
+        clip = to_waveform(pcm[segment.start : segment.end])
         if len(clip):
-            found = await embedder.annotate(
-                [segment.shifted(-segment.start)], clip, Priority.OFFLINE
-            )
+            shifted = segment.shifted(-segment.start)
+            found = await embedder.annotate([shifted], clip, Priority.OFFLINE)
             pieces += (piece.shifted(segment.start) for piece in found)
         else:
             pieces.append(segment)
-    return replace(transcript, segments=tuple(pieces))
-
-
-def _stopping() -> Rejection:
-    return Rejection(503, "stopping", "the server is stopping: send it to another replica")
+    return pieces

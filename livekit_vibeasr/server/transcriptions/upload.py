@@ -2,44 +2,101 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
-from typing import Any, BinaryIO, Literal, cast
+import math
+from collections.abc import AsyncIterator
+from typing import Annotated, Any, BinaryIO, Literal, cast
 
 import numpy as np
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from multidict import MultiDictProxy
 from pydantic import Field, ValidationError
 
 from ...core.audio import Pcm, to_samples
 from ...core.offline import MAX_DURATION_S, MAX_PROMPT_CHARS, MAX_UPLOAD_BYTES, ResponseFormat
-from ...core.protocol import Message
+from ...core.protocol import Keyterms, Message
 from ...media import AudioFileError, read_audio
-from .rejection import Rejection
+from ..refusal import Rejection
+
+IDLE_TIMEOUT_S = 20.0
+MIN_BYTES_PER_S = 4096
+"""An upload ends once it has fallen `IDLE_TIMEOUT_S` behind this rate."""
+_CHECK_S = 0.2
 
 
-class Options(Message):
-    """OpenAI's other fields are ignored: there is one model, and it has no such settings."""
+class TranscriptionForm(Message):
+    """A request's fields, without its file. Those of OpenAI's that are not here are ignored."""
 
+    model: str = ""
     prompt: str = Field(default="", max_length=MAX_PROMPT_CHARS)
+    keywords: Keyterms = ()
+    language: str = Field(default="", max_length=35)
+    languages: tuple[Annotated[str, Field(max_length=35)], ...] = ()
     response_format: ResponseFormat = "json"
+    timestamp_granularities: tuple[Literal["segment", "word"], ...] = ()
+    stream: bool = False
     voices: bool = False
-    stream: Literal["false"] = "false"
+
+    @property
+    def spoken_language(self) -> str:
+        """Empty unless the request names exactly one."""
+        return self.language or (self.languages[0] if len(self.languages) == 1 else "")
+
+    @property
+    def context(self) -> str:
+        """The prompt and the keywords as one text."""
+        return ", ".join(filter(None, [self.prompt.strip(), *self.keywords]))
+
+    @property
+    def wants_word_times(self) -> bool:
+        return self.response_format == "verbose_json" and "word" in self.timestamp_granularities
 
 
-async def read_upload(request: web.Request) -> tuple[Options, Pcm]:
-    form = await _read_form(request)
+async def read_upload(request: web.Request) -> tuple[TranscriptionForm, Pcm]:
+    async with _timing_out_stalls(request):
+        form = await _read_form(request)
     with contextlib.ExitStack() as files:
         for field in form.values():
             if isinstance(field, web.FileField):
                 files.enter_context(field.file)
-        options = _read_options(form)
+        fields = _read_fields(form)
         if not isinstance(upload := form.get("file"), web.FileField):
             message = "send the audio as a multipart form's `file`, with a file name"
             raise Rejection(400, "missing_file", message, "file")
-        return options, await asyncio.to_thread(_decode, cast(BinaryIO, upload.file))
+        return fields, await asyncio.to_thread(_decode, cast(BinaryIO, upload.file))
 
 
-async def _read_form(request: web.Request) -> Mapping[str, Any]:
+@contextlib.asynccontextmanager
+async def _timing_out_stalls(request: web.Request) -> AsyncIterator[None]:
+    """Bytes that arrive move the deadline on, but never beyond `IDLE_TIMEOUT_S` from now."""
+    loop = asyncio.get_running_loop()
+    next_check: asyncio.Handle
+
+    def check(deadline: float, counted_bytes: int) -> None:
+        nonlocal next_check
+        num_bytes = request.content.total_bytes
+        earned_s = (num_bytes - counted_bytes) / MIN_BYTES_PER_S
+        deadline = min(deadline + earned_s, loop.time() + IDLE_TIMEOUT_S)
+        if deadline <= loop.time() and not request.content.is_eof():
+            timeout.reschedule(0)
+        else:
+            next_check = loop.call_later(_CHECK_S, check, deadline, num_bytes)
+
+    next_check = loop.call_soon(check, math.inf, 0)
+    try:
+        async with asyncio.timeout(None) as timeout:
+            yield
+    except TimeoutError:
+        message = (
+            f"the upload stopped for {IDLE_TIMEOUT_S:.0f} s, or stayed under "
+            f"{MIN_BYTES_PER_S // 1024} KiB/s: send it again"
+        )
+        raise Rejection(408, "upload_timeout", message, "file") from None
+    finally:
+        next_check.cancel()
+
+
+async def _read_form(request: web.Request) -> MultiDictProxy[Any]:
     too_large = Rejection(
         413,
         "file_too_large",
@@ -56,9 +113,12 @@ async def _read_form(request: web.Request) -> Mapping[str, Any]:
         raise Rejection(400, "bad_form", "the body is not a whole multipart form") from None
 
 
-def _read_options(form: Mapping[str, Any]) -> Options:
+def _read_fields(form: MultiDictProxy[Any]) -> TranscriptionForm:
+    fields = dict(form)
+    for name in ("keywords", "languages", "timestamp_granularities"):
+        fields[name] = form.getall(f"{name}[]", []) + form.getall(name, [])
     try:
-        return Options.model_validate(dict(form))
+        return TranscriptionForm.model_validate(fields)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         name = str(error["loc"][0])
