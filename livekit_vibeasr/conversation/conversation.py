@@ -11,6 +11,7 @@ from livekit.agents import Agent, AgentSession, RunContext, RunResult, ToolError
 from livekit.agents.metrics import STTMetrics
 from livekit.agents.types import TOPIC_CHAT
 from livekit.agents.utils import aio, log_exceptions
+from livekit.agents.voice import SpeechHandle
 
 from ..core.endpointing import MAX_TURN_CHARS
 from ..core.transcript import Speaker, Utterance
@@ -22,7 +23,6 @@ from .dispatcher import TurnDispatcher
 from .floor.floor import Floor
 from .floor.policy import FloorPolicy, Ruling, Turn
 from .floor_stt import FloorSTT
-from .requesters import RequesterTracker
 from .router import TurnRouter
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,6 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
         self.stt = FloorSTT(listener, self._hear_session_audio)
         self._floor = Floor(floor)
         self._context = ContextWindow(history_chars)
-        self._requesters = RequesterTracker()
         self._states: dict[str, dict[str, Any]] = defaultdict(dict)
         self._listening_since_s: float | None = float("-inf")
         self._router: TurnRouter | None = None
@@ -103,7 +102,7 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
     @property
     def current_speaker(self) -> Speaker | None:
         """Whose turn the calling code runs for: in a hook, a node, or a task they started."""
-        return self._requesters.current() or self._console_user()
+        return self._requester()
 
     def speaker_of(self, context: RunContext[Any]) -> Speaker:
         """Return the person whose turn led to a tool call.
@@ -111,7 +110,7 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
         Raises:
             ToolError: It was nobody's turn, as in a greeting.
         """
-        if speaker := self._requesters.of(context.speech_handle) or self._console_user():
+        if speaker := self._requester(context.speech_handle):
             return speaker
         raise ToolError("This acts for one person, and no one person has asked for it.")
 
@@ -173,10 +172,9 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
             in_time = since_s is not None and utterance.start_s >= since_s
             return in_time and session.input.audio_enabled
 
-        self._requesters.follow(session)
         router = self._router = TurnRouter(self.listener, self._floor, hears)
         self._dispatcher = TurnDispatcher(
-            session, self.listener, self._floor, router, self.stt, self._requesters, self._context
+            session, self.listener, self._floor, router, self.stt, self._context
         )
         router.on("ruling", self._on_ruling)
         session.on("close", self._begin_closing)
@@ -227,8 +225,10 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
             self._cleanup.callback(self._feed.close)
         self._feed.push_frame(frame)
 
-    def _console_user(self) -> Speaker | None:
-        """Text typed in the console bypasses the floor, but can only be from its one user."""
+    def _requester(self, reply: SpeechHandle | None = None) -> Speaker | None:
+        if self._dispatcher and (speaker := self._dispatcher.replies.requester(reply)):
+            return speaker
+        # Text typed in the console bypasses the floor, but can only be from its one user.
         alone = all(speaker == CONSOLE_USER for speaker in self.listener.speakers)
         return CONSOLE_USER if self.listener.room is None and alone else None
 

@@ -17,7 +17,6 @@ from .floor.policy import Decision, Ruling, Turn
 from .floor.turns import PartialTurn
 from .floor_stt import FloorSTT
 from .replies import ReplyTracker
-from .requesters import RequesterTracker
 from .router import TurnRouter
 
 logger = logging.getLogger(__name__)
@@ -39,7 +38,6 @@ class TurnDispatcher:
         floor: Floor,
         router: TurnRouter,
         floor_stt: FloorSTT,
-        requesters: RequesterTracker,
         context: ContextWindow,
     ) -> None:
         self._session = session
@@ -47,9 +45,8 @@ class TurnDispatcher:
         self._floor = floor
         self._router = router
         self._stt = floor_stt
-        self._requesters = requesters
         self._context = context
-        self._replies = ReplyTracker(session, floor_stt, self._on_session_changed)
+        self.replies = ReplyTracker(session, floor_stt, self._on_session_changed)
         self._wake = asyncio.Event()
         self._received = asyncio.Event()
         self._tasks = aio.TaskSet()
@@ -66,12 +63,12 @@ class TurnDispatcher:
     async def aclose(self) -> None:
         await aio.cancel_and_wait(*self._tasks.tasks)
         # The session may outlive us, and would wait for ever on a paused reply or half a turn.
-        self._replies.set_paused(False)
+        self.replies.set_paused(False)
         self._stt.withdraw()
 
     def stop_reply(self) -> None:
         """Stop what is being said, and any reply still to come from the request being delivered."""
-        self._replies.stop()
+        self.replies.stop()
         self._delivery_stopped = self._delivering
         self._wake.set()
 
@@ -99,16 +96,16 @@ class TurnDispatcher:
         self._report_agent_status()
         self._router.route_finished_turns()
         if self._delivery_stopped:
-            self._replies.stop(only_answers=True)
+            self.replies.stop(only_answers=True)
         partials = self._router.turns.in_progress(self._listener.now_s)
         considered = ((each, self._router.consider(each.turn)) for each in partials)
         requests = [(each, decision) for each, decision in considered if decision.answers]
-        self._replies.set_paused(any(self._interrupts(*request) for request in requests))
+        self.replies.set_paused(any(self._interrupts(*request) for request in requests))
         # Overheard words are held back during an answer, so that they cannot steer its tools.
-        if not (self._floor.answering or self._replies.handing_off):
+        if not (self._floor.answering or self.replies.handing_off):
             await self._context.update(self._session.current_agent)
         being_spoken = [each.turn for each, _ in requests]
-        if self._delivering or self._replies.busy:
+        if self._delivering or self.replies.busy:
             self._withdraw_preview_unless(None)
         elif request := self._floor.next_request(being_spoken, self._listener.now_s):
             self._floor.answer_began(request)
@@ -121,16 +118,16 @@ class TurnDispatcher:
             self._preview(requests[0][0] if requests else None)
 
     def _report_agent_status(self) -> None:
-        active = self._replies.active
-        requester = self._requesters.of(active[0]) if active else None
+        active = self.replies.active
+        requester = self.replies.requester(active[0]) if active else None
         enabled = self._session.options.interruption["enabled"]
         status = AgentStatus(
             answering=requester or (self._floor.answering if self._delivering else None),
             working=self._delivering or bool(active),
             speaking=self._session.agent_state == "speaking",
-            audible=self._replies.audio is not None,
+            audible=self.replies.audio is not None,
             interruptible=all(each.allow_interruptions for each in active) if active else enabled,
-            text=self._replies.text,
+            text=self.replies.text,
         )
         self._floor.agent_changed(status, self._listener.now_s)
 
@@ -145,7 +142,7 @@ class TurnDispatcher:
     def _preview(self, partial: PartialTurn | None) -> None:
         self._withdraw_preview_unless(partial.turn if partial else None)
         if partial:
-            self._requesters.expect(partial.turn.speaker)
+            self.replies.expect(partial.turn.speaker)
             line = self._router.formatter.request(partial.turn)
             preflight = partial.likely_whole and not self._floor.waiting
             self._stt.preview(partial.turn, line, preflight=preflight)
@@ -155,18 +152,18 @@ class TurnDispatcher:
         shown = self._stt.previewing
         if shown and not (turn and not turn.typed and turn.speaker.id == shown.speaker.id):
             self._stt.withdraw()
-            if not self._replies.busy:
+            if not self.replies.busy:
                 self._session.interrupt()  # Nothing is playing: this ends a preemptive reply.
 
     def _deliver(self, turn: Turn) -> None:
         self._withdraw_preview_unless(turn)
         line = self._router.formatter.request(turn)
         if turn.typed:
-            self._requesters.run_as(turn.speaker, self._session.generate_reply, user_input=line)
+            self.replies.reply_to_text(turn.speaker, line)
             return
         self._delivering = True
         self._received.clear()
-        self._requesters.expect(turn.speaker)
+        self.replies.expect(turn.speaker)
         self._stt.commit(turn, line)
         self._tasks.create_task(self._wait_until_handled()).add_done_callback(self._on_handled)
 
