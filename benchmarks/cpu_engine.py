@@ -16,6 +16,7 @@ from livekit_vibeasr.core.audio import to_seconds
 from livekit_vibeasr.core.protocol import Open, join_text
 from livekit_vibeasr.engines.base import Engine, Priority
 from livekit_vibeasr.engines.load import CPU_MODEL, load_engine
+from livekit_vibeasr.engines.plan import Placement
 from livekit_vibeasr.evaluation.scoring import Errors, word_errors
 
 
@@ -35,7 +36,7 @@ async def score(engine: Engine, folder: Path) -> None:
 
 def main(speech: Path) -> None:
     started = time.process_time()
-    engine = load_engine(CPU_MODEL, device="cpu")
+    engine = load_engine(Placement(CPU_MODEL))
     print(f"load: {time.process_time() - started:.0f} CPU s")
     for name in ("read-english", "read-european"):
         asyncio.run(score(engine, speech / name))

@@ -17,7 +17,8 @@ from benchmarks.compose import Clip, Echo, Room, compose, read_clips, remove_ech
 from livekit_vibeasr import STT
 from livekit_vibeasr.core.audio import Pcm, to_pcm, to_seconds
 from livekit_vibeasr.engines.base import Engine
-from livekit_vibeasr.engines.load import CPU_MODEL, load_engine
+from livekit_vibeasr.engines.load import CPU_MODEL, NO_MODEL, load_engine, plan_for
+from livekit_vibeasr.engines.plan import Runtime
 from livekit_vibeasr.evaluation import scoring
 from livekit_vibeasr.evaluation.scoring import Row
 from tests.support.serving import serve, transcribe
@@ -117,7 +118,9 @@ def main(
         measure_cost(clips)
     else:
         rooms = [compose(clips, seed) for seed in SEEDS]
-        asyncio.run(score(load_engine(model), rooms, case or list(Case)))
+        asyncio.run(
+            score(load_engine(plan_for(model, NO_MODEL, Runtime()).live), rooms, case or list(Case))
+        )
 
 
 if __name__ == "__main__":

@@ -3,14 +3,15 @@
 import asyncio
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from typer import Argument, Option
 
 from ..core.audio import Waveform, to_waveform
 from ..engines.base import Engine, OfflineEngine
-from ..engines.load import GPU_MODEL, is_offline, load_engine, load_offline_engine
+from ..engines.load import GPU_MODEL, NO_MODEL, identify, load_engine, load_offline_engine, plan_for
+from ..engines.plan import OFFLINE_TYPE, Runtime
 from ..media import read_audio
 from . import terminal
 from .options import Device, EngineName, VllmSettings, parse_vllm_settings
@@ -29,18 +30,14 @@ def decode(
 ) -> None:
     """Print a model's raw output, with no VAD and no guards."""
     audio = to_waveform(np.concatenate(list(read_audio(file))))
-    runtime: dict[str, Any] = {
-        "engine": engine_name,
-        "device": device,
-        "vllm": parse_vllm_settings(vllm),
-    }
+    runtime = Runtime(engine_name, device, parse_vllm_settings(vllm))
     with terminal.ending_on_ctrl_c():
-        if is_offline(model):
-            job = _decode_offline(
-                load_offline_engine(model, **runtime), audio, keyterms, max_tokens
-            )
-        else:
-            job = _decode(load_engine(model, **runtime), audio, keyterms, max_tokens)
+        is_offline = identify(model).model_type == OFFLINE_TYPE
+        plan = plan_for(*((NO_MODEL, model) if is_offline else (model, NO_MODEL)), runtime)
+        if plan.live:
+            job = _decode(load_engine(plan.live), audio, keyterms, max_tokens)
+        elif plan.offline:
+            job = _decode_offline(load_offline_engine(plan.offline), audio, keyterms, max_tokens)
     print(asyncio.run(job))
 
 

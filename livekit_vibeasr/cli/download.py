@@ -1,10 +1,13 @@
 """`vibeasr download`: everything that a server needs to start without a network."""
 
+import contextlib
 from typing import Annotated
 
 from typer import Option
 
-from ..engines.load import choose_model, choose_offline_model, locate
+from ..engines.base import ModelError
+from ..engines.load import GPU_MODEL, locate, plan_for
+from ..engines.plan import Runtime
 from ..engines.voices import fetch_weights
 from . import terminal
 
@@ -21,9 +24,20 @@ def download(
     with terminal.ending_on_ctrl_c():
         terminal.say("Fetching the voice encoder")
         print(fetch_weights())
-        models = models or [choose_model(None)]
-        companions = filter(None, [choose_offline_model(model, None) for model in models])
-        for model in dict.fromkeys([*models, *companions]):
+        for model in dict.fromkeys(_with_companion(models) if models else _planned(None)):
             terminal.say(f"Fetching {model}")
             print(locate(model))
     terminal.say("The server can now start with HF_HUB_OFFLINE=1.")
+
+
+def _planned(model: str | None) -> list[str]:
+    plan = plan_for(model, None, Runtime())
+    return [placement.model for placement in (plan.live, plan.offline) if placement]
+
+
+def _with_companion(models: list[str]) -> list[str]:
+    """Named models are fetched even if they cannot start here: they may be for another machine."""
+    with contextlib.suppress(ModelError):
+        if GPU_MODEL in models:
+            return models + _planned(GPU_MODEL)
+    return models

@@ -12,7 +12,8 @@ from typer import BadParameter, Context, Option
 
 from ..core.protocol import DEFAULT_PORT
 from ..engines.base import Engine, ModelError, OfflineEngine
-from ..engines.load import choose_offline_model, load_engine, load_offline_engine, require_device
+from ..engines.load import NO_MODEL, load_engine, load_offline_engine, plan_for
+from ..engines.plan import Plan, Runtime
 from ..engines.voices import load_speaker_embedder
 from ..server import Server
 from ..server.access import check_exposure
@@ -20,10 +21,9 @@ from ..server.app import DEFAULT_MAX_DELAY_S, DEFAULT_MAX_STREAMS
 from ..server.loading import answering_probes
 from . import terminal
 from .options import Device, EngineName, Model, VllmSettings, parse_vllm_settings
+from .startup_check import check_engines
 
 logger = logging.getLogger(__name__)
-
-NO_MODEL = "none"
 
 DRAIN_TIMEOUT_S = 25.0
 """Kubernetes kills a container 30 s after its SIGTERM."""
@@ -36,7 +36,7 @@ def serve(
         str | None,
         Option(
             help=f"For whole recordings, or `{NO_MODEL}`. By default, one is served where the GPU "
-            f"holds both models. `--model {NO_MODEL}` serves it alone."
+            f"has room for both. `--model {NO_MODEL}` serves it alone."
         ),
     ] = None,
     engine_name: EngineName = None,
@@ -59,9 +59,15 @@ def serve(
         logging.basicConfig(force=True, format="%(asctime)s %(levelname)s %(message)s")
     api_key = os.environ.get("VIBEASR_API_KEY", "").strip() or None
     check_exposure(host, api_key)
-    runtime = {"engine": engine_name, "device": device, "vllm": parse_vllm_settings(vllm)}
+    if model == NO_MODEL and offline_model in (None, NO_MODEL):
+        raise BadParameter("there is nothing to serve: add --offline-model", param_hint="--model")
+    runtime = Runtime(engine_name, device, parse_vllm_settings(vllm))
+    # vLLM keeps the event loop of its first request, so the check and the server must share one.
+    runner = context.with_resource(asyncio.Runner())
     with answering_probes(host, port), terminal.ending_on_ctrl_c():
-        engine, offline = _load(model, offline_model, runtime)
+        plan = plan_for(model, offline_model, runtime)
+        engine, offline = _load(plan)
+        runner.run(check_engines(plan, engine, offline))
     server = Server(
         engine,
         offline=offline,
@@ -74,24 +80,18 @@ def serve(
     )
     engines = [loaded for loaded in (engine, offline) if loaded]
     # Nothing would restart a private server, so it waits for its engine to recover.
-    asyncio.run(_serve(server, engines, announce, gives_up=context.obj is None))
+    runner.run(_serve(server, engines, announce, gives_up=context.obj is None))
 
 
-def _load(
-    model: str | None, offline_model: str | None, runtime: dict[str, Any]
-) -> tuple[Engine | None, OfflineEngine | None]:
-    if model == NO_MODEL and offline_model in (None, NO_MODEL):
-        raise BadParameter("there is nothing to serve: add --offline-model", param_hint="--model")
-    require_device(runtime["device"])
-    offline_model = offline_model or choose_offline_model(model, runtime["device"])
-    offline = None
-    if offline_model and offline_model != NO_MODEL:
-        logger.info("Loading %s", offline_model)
-        offline = load_offline_engine(offline_model, **runtime)
-    if model == NO_MODEL:
-        return None, offline
-    logger.info("Loading %s", model or "the best model for this machine")
-    return load_engine(model, beside=offline, **runtime), offline
+def _load(plan: Plan) -> tuple[Engine | None, OfflineEngine | None]:
+    engine = offline = None
+    if plan.offline:
+        logger.info("Loading %s", plan.offline.model)
+        offline = load_offline_engine(plan.offline)
+    if plan.live:
+        logger.info("Loading %s", plan.live.model)
+        engine = load_engine(plan.live, beside=offline)
+    return engine, offline
 
 
 async def _serve(

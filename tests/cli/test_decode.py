@@ -38,7 +38,6 @@ def test_a_bad_file_is_reported_before_the_model_is_looked_for(vibeasr, tmp_path
 
 def test_a_model_without_chunks_is_refused(vibeasr, golden, monkeypatch):
     monkeypatch.setattr("livekit_vibeasr.cli.decode.load_engine", lambda *_, **__: ToneEngine())
-    monkeypatch.setattr("livekit_vibeasr.cli.decode.is_offline", lambda model: False)
 
     outcome = vibeasr("decode", golden / "clips" / "pause.wav", "--model", CPU_MODEL)
 

@@ -2,6 +2,8 @@ import subprocess
 import sys
 
 from livekit_vibeasr.cli import download
+from livekit_vibeasr.engines.hardware import Gpu, Hardware
+from livekit_vibeasr.engines.load import GPU_MODEL
 
 
 def test_help_and_the_private_server_need_neither_torch_nor_livekit():
@@ -33,12 +35,16 @@ def test_an_unexpected_error_is_one_line_too(vibeasr, monkeypatch):
 def test_download_fetches_the_voice_encoder_and_each_model(vibeasr, monkeypatch):
     monkeypatch.setattr(download, "fetch_weights", lambda: "cache/voices")
     monkeypatch.setattr(download, "locate", lambda model: f"cache/{model}")
-    monkeypatch.setattr(download, "choose_model", lambda device: "best")
-    monkeypatch.setattr(download, "choose_offline_model", {"best": "offline"}.get)
 
-    assert vibeasr("download").out.split() == ["cache/voices", "cache/best", "cache/offline"]
-    both = vibeasr("download", "--model", "a", "--model", "b")
-    assert both.out.split() == ["cache/voices", "cache/a", "cache/b"]
+    def fetched(free_gib, *options):
+        hardware = Hardware(64, Gpu("cuda", "card", free_gib))
+        monkeypatch.setattr("livekit_vibeasr.engines.load.inspect_hardware", lambda _: hardware)
+        return [path.rpartition("/")[2] for path in vibeasr("download", *options).out.split()]
+
+    pair = ["voices", "VibeVoice-ASR-Streaming-7B", "VibeVoice-ASR-HF"]
+    assert fetched(79) == fetched(79, "--model", GPU_MODEL) == pair
+    assert fetched(12) == ["voices", "VibeVoice-ASR-Streaming-1.5B"]
+    assert fetched(12, "--model", GPU_MODEL, "--model", "b") == [*pair[:2], "b"]
 
 
 def test_livekit_logging_at_exit_does_not_abort_the_process(monkeypatch):

@@ -19,10 +19,9 @@ def loader(tmp_path, monkeypatch, pytestconfig):
         (tmp_path / "sitecustomize.py").write_text(
             "import os, sys, time\n"
             "from livekit_vibeasr.engines import load\n"
-            f"def load_engine(model, **_): {body}\n"
-            "load.load_engine = load_engine\n"
-            "load.choose_offline_model = lambda *_: None\n"
-            "load.choose_offline_model = lambda *_: None\n"
+            "from tests.support.fake_model import serve_fake\n"
+            f"def load_engine(placement): model = placement.model; {body}\n"
+            "serve_fake(load_engine)\n"
         )
         for folder in (pytestconfig.rootpath, tmp_path):
             monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)

@@ -9,6 +9,8 @@ import aiohttp
 import pytest
 
 from livekit_vibeasr.core.protocol import STREAM_PATH, Open
+from livekit_vibeasr.engines.plan import Placement
+from tests.support.fake_model import serve_fake
 from tests.support.serving import free_port
 from tests.support.tones import ToneEngine
 
@@ -18,11 +20,11 @@ def loads(monkeypatch):
     """The requests for a model, which are all answered with the tone engine."""
     requests = []
 
-    def load_engine(model, **options):
-        requests.append((model, options))
+    def load_engine(placement):
+        requests.append(placement)
         return ToneEngine()
 
-    monkeypatch.setattr("livekit_vibeasr.cli.serve.load_engine", load_engine)
+    serve_fake(load_engine, monkeypatch.setattr)
     return requests
 
 
@@ -78,7 +80,7 @@ def test_the_server_obeys_its_options_and_drains_on_sigterm(vibeasr, loads, monk
         )
 
     assert visit.result() == [401, "ready", "error", "drain", 503]
-    assert loads == [("a/b", {"engine": None, "device": "cpu", "vllm": {}, "beside": None})]
+    assert loads == [Placement("a/b", "cpu", {})]
     assert (status, out) == (0, "")
     assert f"Listening on ws://127.0.0.1:{port}" in err
     assert "secret" not in err

@@ -7,6 +7,7 @@ import openai
 import pytest
 
 from tests.engines.vibevoice.driving import read_offline_case
+from tests.support.fake_model import serve_fake
 from tests.support.serving import free_port
 
 
@@ -55,12 +56,12 @@ def test_senseless_options_are_refused(vibeasr, options, cause):
 
 
 def test_settings_reach_vllm_as_json_or_text(vibeasr, monkeypatch):
-    def load_engine(model, *, vllm, **_):
-        raise ValueError(repr(vllm))
+    def load_engine(placement):
+        raise ValueError(repr(placement.vllm))
 
-    monkeypatch.setattr("livekit_vibeasr.cli.serve.load_engine", load_engine)
-    settings = ["--vllm", "tensor-parallel-size=2", "--vllm", "kv_cache_dtype=fp8"]
+    serve_fake(load_engine, monkeypatch.setattr)
+    settings = ["--vllm", "tensor-parallel-size=2", "--vllm", "dtype=half"]
 
     error = vibeasr("serve", "--port", 0, "--offline-model", "none", *settings).error
 
-    assert "{'tensor_parallel_size': 2, 'kv_cache_dtype': 'fp8'}" in error
+    assert "{'tensor_parallel_size': 2, 'dtype': 'half'}" in error

@@ -2,24 +2,31 @@ import json
 import logging
 import shutil
 import sys
+from dataclasses import replace
 
 import huggingface_hub
 import pytest
-import torch
+from huggingface_hub._local_folder import write_download_metadata
 
+from livekit_vibeasr.cli import main
 from livekit_vibeasr.engines import load
 from livekit_vibeasr.engines.base import ModelError
+from livekit_vibeasr.engines.hardware import Gpu, Hardware
 from livekit_vibeasr.engines.load import (
     CPU_MODEL,
-    CPU_MODEL_REVISION,
     GPU_MODEL,
-    OFFLINE_MODEL,
-    choose_model,
-    choose_offline_model,
+    identify,
     load_engine,
     load_offline_engine,
     locate,
+    plan_for,
 )
+from livekit_vibeasr.engines.plan import PARAKEET, STREAMING_1_5B, STREAMING_7B, Placement, Runtime
+
+SHAPE_OF_THE_7B = {
+    "model_type": "vibevoice",
+    "decoder_config": {"hidden_size": 3584, "num_hidden_layers": 28},
+}
 
 
 class Hub:
@@ -27,12 +34,12 @@ class Hub:
 
     def __init__(self, cache):
         self.cache = cache
-        self.model_type = "parakeet_tdt"
+        self.config = {"model_type": "parakeet_tdt"}
         self.reachable = True
         self.downloads = []
 
-    def hf_hub_download(self, model, name, *, revision):
-        self._fetch(name, revision, json.dumps({"model_type": self.model_type}))
+    def hf_hub_download(self, model, name, *, revision=None):
+        self._fetch(name, revision, json.dumps(self.config))
         return str(self.cache / name)
 
     def snapshot_download(self, model, *, revision, allow_patterns, local_files_only=False):
@@ -57,63 +64,61 @@ def hub(monkeypatch, tmp_path_factory):
     return hub
 
 
-def fit_gpu(monkeypatch, *, capability=(9, 0), free_gib=70):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "card")
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_gib * 2**30, 0))
+def fit_gpu(monkeypatch, free_gib):
+    hardware = Hardware(64, Gpu("cuda", "card", free_gib), has_vllm=True)
+    monkeypatch.setattr(load, "inspect_hardware", lambda device: hardware)
 
 
-@pytest.mark.parametrize(
-    ("gpu", "device", "model", "reason"),
-    [
-        (None, None, CPU_MODEL, "no CUDA GPU"),
-        ({}, None, GPU_MODEL, "70.0 GiB free"),
-        ({}, "cuda:1", GPU_MODEL, "70.0 GiB free"),
-        ({}, "cpu", CPU_MODEL, "the device is cpu"),
-        ({"free_gib": 12}, None, CPU_MODEL, "needs 20"),
-        ({"capability": (7, 5)}, None, CPU_MODEL, "no bfloat16"),
-    ],
-)
-def test_the_default_model_suits_the_machine(monkeypatch, caplog, gpu, device, model, reason):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    if gpu is not None:
-        fit_gpu(monkeypatch, **gpu)
+def test_the_plan_and_its_reason_are_logged_without_a_download(monkeypatch, caplog, hub):
+    fit_gpu(monkeypatch, 15.5)
 
     with caplog.at_level(logging.INFO, logger="livekit_vibeasr"):
-        assert choose_model(device) == model
+        plan_for(None, None, Runtime())
 
-    assert reason in caplog.text
+    assert f"Using {GPU_MODEL} with quantised weights on cuda (vLLM)" in caplog.text
+    assert "15.5 GiB free; the full 7B needs 19.9" in caplog.text
+    assert hub.downloads == []
+
+
+def test_a_model_that_cannot_start_costs_no_download(monkeypatch, hub):
+    fit_gpu(monkeypatch, 11.5)
+    hub.config = SHAPE_OF_THE_7B
+
+    for model in (GPU_MODEL, "some/fine-tune"):
+        assert main(["serve", "--port=0", f"--model={model}"]) == 1
+    assert hub.downloads == [("config.json", None)]
+
+
+def test_a_missing_gpu_is_an_error_before_any_download(hub, capfd):
+    assert main(["serve", "--port=0", "--device=cuda:99", f"--model={GPU_MODEL}"]) == 1
+    assert "cuda:99" in capfd.readouterr().err and hub.downloads == []
+
+
+def test_a_folder_is_a_release_only_if_it_was_downloaded_at_its_revision(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(SHAPE_OF_THE_7B))
+    assert identify(str(tmp_path)) == replace(STREAMING_7B, name=str(tmp_path), revision=None)
+
+    write_download_metadata(tmp_path, "config.json", STREAMING_7B.revision, "etag")
+    assert identify(str(tmp_path)).revision == STREAMING_7B.revision
+
+
+@pytest.mark.parametrize("spec", [STREAMING_7B, STREAMING_1_5B], ids=["7B", "1.5B"])
+def test_a_published_config_has_its_releases_shape(data, spec):
+    folder = data / "reference/checkpoints" / spec.name.partition("/")[2]
+
+    assert identify(str(folder)).weights_gib == spec.weights_gib
 
 
 async def test_a_folders_files_decide_the_engine(golden):
-    engine = load_engine(str(golden / "streaming"), device="cpu")
+    engine = load_engine(Placement(str(golden / "streaming")))
     await engine.aclose()
 
     assert engine.info.labels and not engine.info.word_times
 
 
-@pytest.mark.parametrize(
-    ("free_gib", "model", "device", "offline"),
-    [
-        (70, None, None, OFFLINE_MODEL),
-        (44, GPU_MODEL, "cuda:1", OFFLINE_MODEL),
-        (39, None, None, None),
-        (70, None, "cpu", None),
-        (70, CPU_MODEL, None, None),
-    ],
-)
-def test_the_offline_model_is_on_where_the_gpu_holds_both(
-    monkeypatch, free_gib, model, device, offline
-):
-    fit_gpu(monkeypatch, free_gib=free_gib)
-
-    assert choose_offline_model(model, device) == offline
-
-
 async def test_two_models_on_a_device_share_its_queue(golden):
-    offline = load_offline_engine(str(golden / "offline"), device="cpu")
-    engine = load_engine(str(golden / "streaming"), device="cpu", beside=offline)
+    offline = load_offline_engine(Placement(str(golden / "offline")))
+    engine = load_engine(Placement(str(golden / "streaming")), beside=offline)
     await engine.aclose()
     await offline.aclose()
 
@@ -122,38 +127,17 @@ async def test_two_models_on_a_device_share_its_queue(golden):
 
 def test_each_kind_of_checkpoint_is_sent_to_its_own_option(golden):
     with pytest.raises(ModelError, match="serve it with --offline-model"):
-        load_engine(str(golden / "offline"))
+        plan_for(str(golden / "offline"), None, Runtime())
     with pytest.raises(ModelError, match="not an offline checkpoint"):
-        load_offline_engine(str(golden / "streaming"))
+        plan_for(None, str(golden / "streaming"), Runtime())
 
 
-@pytest.mark.parametrize(
-    ("installed", "engine", "device", "on_vllm"),
-    [
-        (True, None, "cuda:1", True),
-        (True, None, "cpu", False),
-        (True, None, "mps", False),
-        (True, "transformers", "cuda", False),
-        (True, "vllm", "cpu", True),
-        (False, None, "cuda", False),
-    ],
-)
-def test_vllm_is_the_default_on_a_gpu(monkeypatch, golden, installed, engine, device, on_vllm):
-    monkeypatch.setattr(load, "_has_vllm", lambda: installed)
+def test_the_placement_reaches_the_engine(monkeypatch, golden):
     monkeypatch.setattr("livekit_vibeasr.engines.vibevoice.engine.load", lambda _, **given: given)
 
-    given = load_engine(str(golden / "streaming"), engine=engine, device=device)
+    given = load_engine(Placement(str(golden / "streaming"), "cuda:1", {"max_num_seqs": 8}))
 
-    assert given["vllm"] == ({} if on_vllm else None)
-
-
-def test_vllm_is_never_asked_for_in_vain(monkeypatch, golden):
-    monkeypatch.setattr(load, "_has_vllm", lambda: False)
-
-    with pytest.raises(ModelError, match=r"\[vllm\] extra"):
-        load_engine(GPU_MODEL, engine="vllm")
-    with pytest.raises(ModelError, match="add --engine vllm"):
-        load_engine(str(golden / "streaming"), vllm={"tensor_parallel_size": 2})
+    assert (given["device"], given["vllm"]) == ("cuda:1", {"max_num_seqs": 8})
 
 
 def test_a_pinned_model_is_downloaded_once_and_then_needs_no_network(hub):
@@ -161,7 +145,7 @@ def test_a_pinned_model_is_downloaded_once_and_then_needs_no_network(hub):
     hub.reachable = False
 
     assert locate(CPU_MODEL) == hub.cache
-    assert {revision for _, revision in hub.downloads} == {CPU_MODEL_REVISION}
+    assert {revision for _, revision in hub.downloads} == {PARAKEET.revision}
 
 
 def test_an_interrupted_download_is_resumed(hub):
@@ -171,10 +155,10 @@ def test_an_interrupted_download_is_resumed(hub):
 
 
 def test_the_wrong_kind_of_model_costs_no_download(hub):
-    hub.model_type = "whisper"
+    hub.config = {"model_type": "whisper"}
 
     with pytest.raises(ModelError, match="type 'whisper'"):
-        load_engine("some/model")
+        load_engine(Placement("some/model"))
     assert hub.downloads == [("config.json", None)]
 
 
@@ -184,13 +168,13 @@ def test_a_failed_download_is_one_line_and_no_fallback(hub):
     with pytest.raises(
         ModelError, match=r"cannot download some/model \(ConnectionError: no route\)"
     ):
-        load_engine("some/model")
+        load_engine(Placement("some/model"))
 
 
 @pytest.mark.parametrize("model", ["./absent/model", "/absent", "absent", "a/b/c"])
 def test_a_missing_folder_is_not_taken_for_a_hub_name(hub, model):
     with pytest.raises(ModelError, match="is not a folder"):
-        load_engine(model)
+        load_engine(Placement(model))
     assert hub.downloads == []
 
 
@@ -203,7 +187,7 @@ def test_a_folder_without_a_model_names_the_cause(tmp_path, config, message):
         (tmp_path / "config.json").write_text(config)
 
     with pytest.raises(ModelError, match=message):
-        load_engine(str(tmp_path))
+        load_engine(Placement(str(tmp_path)))
 
 
 def test_damaged_weights_are_a_one_line_error(golden, tmp_path):
@@ -211,17 +195,12 @@ def test_damaged_weights_are_a_one_line_error(golden, tmp_path):
     next(folder.glob("*.safetensors")).write_bytes(b"cut short")
 
     with pytest.raises(ModelError) as caught:
-        load_engine(str(folder), device="cpu")
+        load_engine(Placement(str(folder)))
     assert str(folder) in str(caught.value) and "\n" not in str(caught.value)
-
-
-def test_an_unknown_engine_is_refused():
-    with pytest.raises(ModelError, match="no engine called 'onnx'"):
-        load_engine(CPU_MODEL, engine="onnx")
 
 
 def test_a_missing_library_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "accelerate", None)
 
     with pytest.raises(ModelError, match=r"needs accelerate.*\[server\]"):
-        load_engine(CPU_MODEL)
+        load_engine(Placement(CPU_MODEL))

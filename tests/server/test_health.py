@@ -20,6 +20,7 @@ from livekit_vibeasr.server.loading import answering_probes
 from livekit_vibeasr.server.refusal import Rejection
 from livekit_vibeasr.server.watchdog import PROBE, WatchedOffline
 from tests.server.client import connected, get, probes
+from tests.support.fake_model import serve_fake
 from tests.support.offline import ScriptedOffline
 from tests.support.serving import free_port, serve, tone_stt, until
 from tests.support.streams import Recorded
@@ -229,7 +230,7 @@ def test_serve_answers_while_it_loads_and_exits_once_its_engine_is_lost(monkeypa
         engine.vitals = Vitals(failure="its process has ended")
         return engine
 
-    monkeypatch.setattr("livekit_vibeasr.cli.serve.load_engine", load_engine)
+    serve_fake(load_engine, monkeypatch.setattr)
     assert main(["serve", f"--port={port}", "--offline-model=none"]) == 1
     assert seen == [503, 200]
     assert "vibeasr: the engine is dead" in capfd.readouterr().err
@@ -244,13 +245,6 @@ def test_serve_spares_its_streams_the_collection_of_what_was_loaded(monkeypatch)
             frozen.append(gc.get_freeze_count())
             return Vitals(failure="its process has ended")
 
-    monkeypatch.setattr("livekit_vibeasr.cli.serve.load_engine", lambda *_, **__: Dead())
+    serve_fake(lambda _: Dead(), monkeypatch.setattr)
     main(["serve", "--port=0", "--offline-model=none"])
     assert min(frozen) > 10_000
-
-
-def test_a_missing_gpu_is_an_error_before_any_download(monkeypatch, capfd):
-    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    monkeypatch.setattr("livekit_vibeasr.engines.load.locate", pytest.fail)
-    assert main(["serve", "--port=0", "--device=cuda", "--model=a/b"]) == 1
-    assert "no CUDA GPU" in capfd.readouterr().err

@@ -82,7 +82,8 @@ async def wait_until_ready(port, process):
     raise RuntimeError(f"{process.args[0]} ended with status {process.returncode}")
 
 
-def _load_engine(model, **_):
+def _load_engine(placement):
+    model = placement.model
     if model.startswith("paced:"):
         return PacedEngine(int(model.removeprefix("paced:")))
     from .tones import ToneEngine
@@ -93,5 +94,7 @@ def _load_engine(model, **_):
 if __name__ == "__main__":
     from livekit_vibeasr import cli
 
-    cli.serve.load_engine = _load_engine
+    from .fake_model import serve_fake
+
+    serve_fake(_load_engine)
     sys.exit(cli.main(["serve", *sys.argv[1:]]))

@@ -8,6 +8,7 @@ import pytest_asyncio
 
 from livekit_vibeasr.engines.base import Priority
 from livekit_vibeasr.engines.load import load_engine, load_offline_engine
+from livekit_vibeasr.engines.plan import Placement
 from tests.support.vibevoice import MINIATURE, OFFLINE_MINIATURE, load_miniature
 
 from . import on_cpu
@@ -25,13 +26,13 @@ SMALL = {
 @pytest.fixture(scope="session")
 def _live():
     """Loaded with no event loop running, as `vibeasr serve` does."""
-    return load_engine(str(MINIATURE), engine="vllm", device="cpu", vllm=on_cpu.SETTINGS | SMALL)
+    return load_engine(Placement(str(MINIATURE), vllm=on_cpu.SETTINGS | SMALL))
 
 
 @pytest.fixture(scope="session")
 def _offline():
     folder = str(OFFLINE_MINIATURE)
-    return load_offline_engine(folder, engine="vllm", device="cpu", vllm=on_cpu.SETTINGS)
+    return load_offline_engine(Placement(folder, vllm=on_cpu.SETTINGS))
 
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")

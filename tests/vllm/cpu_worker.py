@@ -1,6 +1,7 @@
 """Lets vLLM's CUDA wheel, which has no CPU kernels, run on a CPU.
 
-Only attention is replaced. The scheduler, the caches, the model runner and the sampler are vLLM's.
+Only attention and the rounding to fp8 are replaced. The scheduler, the caches, the model runner and
+the sampler are vLLM's.
 A cache is indexed by block, KV head, offset in the block and feature.
 """
 
@@ -41,9 +42,20 @@ def attend(
         output[start:end] = result[0].transpose(0, 1)
 
 
+def to_fp8(output, values, scale, *_):
+    largest = torch.finfo(output.dtype).max
+    output.copy_((values.float() / scale).clamp(-largest, largest))
+
+
+torch.ops._C.static_scaled_fp8_quant = to_fp8
 _cpu_ops.cpu_attn_reshape_and_cache = write_cache
 _cpu_ops.cpu_attention_with_kv_cache = attend
 _cpu_ops.cpu_attn_get_scheduler_metadata = lambda **_: None
 torch.ops._C.init_cpu_memory_env = lambda nodes: None
 
-from vllm.v1.worker.cpu_worker import CPUWorker as CPUWorker  # noqa: E402
+from vllm.v1.worker import cpu_worker  # noqa: E402
+
+
+class CPUWorker(cpu_worker.CPUWorker):
+    def weight_dtypes(self):
+        return {name: str(weight.dtype) for name, weight in self.get_model().named_parameters()}

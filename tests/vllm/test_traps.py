@@ -9,6 +9,7 @@ import pytest
 
 from livekit_vibeasr.engines.base import InterimDropped, ModelError, Priority
 from livekit_vibeasr.engines.load import load_engine
+from livekit_vibeasr.engines.plan import Placement
 from livekit_vibeasr.engines.vibevoice.decoder import count_positions
 from livekit_vibeasr.engines.vibevoice.vllm.decoder import to_prompt
 from livekit_vibeasr.engines.vibevoice.vllm.launch import LIVE_POSITIONS
@@ -222,6 +223,6 @@ async def test_vllm_reports_nothing_and_listens_on_loopback(engine):
 
 async def test_a_setting_that_vllm_does_not_know_is_one_line():
     with pytest.raises(ModelError, match=r"vLLM did not start.*tensor_paralel") as caught:
-        load_engine(str(MINIATURE), engine="vllm", device="cpu", vllm={"tensor_paralel": 2})
+        load_engine(Placement(str(MINIATURE), vllm={"tensor_paralel": 2}))
 
     assert "\n" not in str(caught.value)

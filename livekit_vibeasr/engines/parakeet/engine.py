@@ -95,6 +95,8 @@ def load(folder: Path, *, name: str, device: str) -> ParakeetEngine:
     # used again, but pin the heap around them: about 15 MB an utterance.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
     os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
+    # On a GPU, cuDNN's attention would likewise build a plan for each new length.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     processor: Any = AutoProcessor.from_pretrained(folder)  # type: ignore[no-untyped-call]
     loaded: Any = ParakeetForTDT.from_pretrained(
         folder, dtype=torch.float32, device_map=device, output_loading_info=True

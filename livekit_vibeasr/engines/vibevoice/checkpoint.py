@@ -13,13 +13,15 @@ from tokenizers import Tokenizer
 
 from ...core.audio import SAMPLE_RATE
 from ..base import ModelError
+from ..plan import STREAMING_7B
 from . import weights
 from .offline.features import Loudness
-from .releases import REVISIONS
 from .sequence import Geometry
 from .vocabulary import OfflineVocabulary, StreamingVocabulary
 
 T = TypeVar("T")
+
+LANGUAGES = ("de", "en", "es", "fr", "it", "ja", "ko", "pt", "ru", "zh")
 
 _ARCHITECTURE = "VibeVoiceForASRStreamingTraining"
 _OTHER_KINDS = {
@@ -30,6 +32,8 @@ _OTHER_KINDS = {
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A streaming model, loaded."""
+
     network: weights.Network
     vocabulary: StreamingVocabulary
     geometry: Geometry
@@ -37,6 +41,8 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class OfflineCheckpoint:
+    """The offline model, loaded."""
+
     network: weights.Network
     vocabulary: OfflineVocabulary
     loudness: Loudness
@@ -89,7 +95,7 @@ def _require_streaming(config: dict[str, Any], name: str) -> None:
     architecture = (config.get("architectures") or ["not named"])[0]
     if architecture != _ARCHITECTURE:
         kind = _OTHER_KINDS.get(architecture, f"a model whose architecture is {architecture}")
-        raise ModelError(f"{name} is {kind}: use a streaming one, {' or '.join(REVISIONS)}")
+        raise ModelError(f"{name} is {kind}: use a streaming one, such as {STREAMING_7B.name}")
 
 
 def _read_geometry(folder: Path, config: dict[str, Any]) -> Geometry:
@@ -123,11 +129,20 @@ def _read_vocabulary(folder: Path, kind: Callable[[Tokenizer], T]) -> T:
 def _read_network(
     folder: Path, config: dict[str, Any], device: str, dtype: torch.dtype | None, decoder: bool
 ) -> weights.Network:
-    # The dtype in config.json is no guide: it says float32 for weights stored in bfloat16.
-    dtype = dtype or (torch.float32 if torch.device(device).type == "cpu" else torch.bfloat16)
     network = weights.empty_network(config)
-    weights.fill(network, _shards(folder), device, dtype, decoder=decoder)
+    weights.fill(network, _shards(folder), device, dtype or _dtype(device), decoder=decoder)
     return network
+
+
+def _dtype(device: str) -> torch.dtype:
+    """The dtype in config.json is no guide: it says float32 for weights stored in bfloat16."""
+    kind = torch.device(device).type
+    if kind == "cpu":
+        return torch.float32
+    # Apple's M1 and M2, and NVIDIA's cards before Ampere, only emulate bfloat16.
+    if kind == "mps" or (kind == "cuda" and torch.cuda.get_device_capability(device) < (8, 0)):
+        return torch.float16
+    return torch.bfloat16
 
 
 def _shards(folder: Path) -> list[Path]:

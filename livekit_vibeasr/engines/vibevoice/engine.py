@@ -10,19 +10,16 @@ import torch
 from ...core.audio import Waveform
 from ...core.protocol import ModelInfo, Open
 from ..base import Capacity, Counters, Priority, Vitals
+from ..plan import KEPT_SHARE
 from ..thread import InferenceThread
-from .checkpoint import Checkpoint, read_checkpoint
+from .checkpoint import LANGUAGES, Checkpoint, read_checkpoint
 from .decoder import Decoder, Item
 from .encoder import WindowEncoder
 from .offline.engine import VibeVoiceOfflineEngine
 from .recognizer import MAX_POSITIONS, VibeVoiceRecognizer
-from .releases import LANGUAGES
 from .sequence import MAX_CHUNK_TOKENS, Sequencer
 from .transformers_decoder import TransformersDecoder
 from .vllm.launch import start_live
-
-KEPT_SHARE = 0.8
-"""The share of the KV cache for streams that keep their context. The rest is for the others."""
 
 
 class VibeVoiceEngine:

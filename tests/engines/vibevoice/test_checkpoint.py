@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from livekit_vibeasr.core.protocol import Open
 from livekit_vibeasr.engines.base import ModelError
 from livekit_vibeasr.engines.load import load_engine
+from livekit_vibeasr.engines.plan import Placement
 from livekit_vibeasr.engines.vibevoice import weights
 from livekit_vibeasr.engines.vibevoice.engine import load
 from tests.support.vibevoice import MINIATURE
@@ -54,7 +55,7 @@ def test_every_weight_of_the_real_models_has_its_place(data, size):
 async def test_a_folder_loads_with_its_own_geometry_in_float32_on_a_cpu(folder):
     replace_in(folder / "preprocessor_config.json", '"chunk_frames": 22', '"chunk_frames": 15')
 
-    engine = load_engine(str(folder), device="cpu")
+    engine = load_engine(Placement(str(folder)))
 
     assert engine.open(Open()).window_samples == (15 + 4) * 3200
     assert {weight.dtype for weight in engine.checkpoint.network.parameters()} == {torch.float32}

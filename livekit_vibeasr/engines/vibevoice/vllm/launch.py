@@ -11,14 +11,13 @@ from typing import Any
 import torch
 
 from ...base import ModelError
+from ...hardware import GIB
+from ...plan import ACTIVATIONS_GIB, CUDA_CONTEXT_GIB, LIVE_POSITIONS
 from ..decoder import Decoder, position_bytes
 from . import ARCHITECTURE
 
-LIVE_POSITIONS = 16_384
-"""Twice a live context, for `vibeasr decode`, which never starts a new one."""
-
-RESERVED_BYTES = 3 * 2**30
-"""What vLLM leaves of the GPU's free memory, for the encoders' activations and graphs."""
+RESERVED_BYTES = (ACTIVATIONS_GIB + CUDA_CONTEXT_GIB) * GIB
+"""Free GPU memory that vLLM does not count on: for the encoders, and for its own CUDA context."""
 
 _ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -26,6 +25,8 @@ _ENVIRONMENT = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
+    # We decode greedily, but vLLM's warm-up samples. With FlashInfer that compiles for minutes.
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
     # Standard output is for results.
     "VLLM_LOGGING_STREAM": "ext://sys.stderr",
     # This process has threads, and may have a CUDA context. Neither survives a fork.
