@@ -19,11 +19,11 @@ from livekit_vibeasr.bench.ramp import Bench
 from livekit_vibeasr.bench.speech import find_clips
 from livekit_vibeasr.bench.talker import PAUSE_S
 from livekit_vibeasr.cli.demo import TRACKS
+from livekit_vibeasr.client.servers import Endpoint
 from livekit_vibeasr.core.audio import to_seconds
 from livekit_vibeasr.core.protocol import Open
 from livekit_vibeasr.media import read_audio
 from livekit_vibeasr.server.scheduler import FULL_OCCUPANCY
-from livekit_vibeasr.stt.options import Endpoint
 from tests.support.replica import CHUNK_SAMPLES, WINDOW_SAMPLES, replica
 from tests.support.serving import free_port
 

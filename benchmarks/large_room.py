@@ -20,9 +20,9 @@ import psutil
 import livekit_vibeasr
 from benchmarks.instant import instant_server
 from livekit_vibeasr import STT, RoomListener
+from livekit_vibeasr.client.frames import to_frame
 from livekit_vibeasr.core.audio import SAMPLE_RATE, Pcm, to_pcm, to_samples
 from livekit_vibeasr.media import read_audio
-from livekit_vibeasr.stt.frames import to_frame
 from tests.support.rooms import LocalPerson, LocalStage
 
 TALKERS = 3

@@ -14,11 +14,11 @@ import typer
 from benchmarks import conversations
 from benchmarks.conversations import Conversation
 from livekit_vibeasr import STT, Utterance
+from livekit_vibeasr.client.enrolment import hear_voice, save_voice
+from livekit_vibeasr.client.servers import Endpoint
 from livekit_vibeasr.core.audio import to_pcm
 from livekit_vibeasr.engines.base import Engine
 from livekit_vibeasr.evaluation import scoring
-from livekit_vibeasr.stt.enrolment import hear_voice, save_voice
-from livekit_vibeasr.stt.options import Endpoint
 from tests.support.labelled import FAULTS, LabelledEngine, right_speaker
 from tests.support.parakeet import parakeet
 from tests.support.serving import serve, transcribe

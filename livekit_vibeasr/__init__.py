@@ -8,6 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .client.load import ServerLoad as ServerLoad
+    from .client.vad import WebRTCVAD as WebRTCVAD
     from .conversation.conversation import Conversation as Conversation
     from .conversation.floor.policies import Addressed as Addressed
     from .conversation.floor.policies import Host as Host
@@ -32,11 +34,11 @@ if TYPE_CHECKING:
     from .room.listener import RoomListener as RoomListener
     from .stt import STT as STT
     from .stt import SpeechStream as SpeechStream
-    from .stt import WebRTCVAD as WebRTCVAD
     from .stt import turn_handling as turn_handling
-    from .stt.load import ServerLoad as ServerLoad
 
 _HOMES = {
+    "client.load": ["ServerLoad"],
+    "client.vad": ["WebRTCVAD"],
     "conversation.conversation": ["Conversation"],
     "conversation.floor.policies": ["Addressed", "Host", "OpenFloor"],
     "conversation.floor.policy": ["Decision", "FloorPolicy", "Ruling", "Scene", "Turn"],
@@ -47,8 +49,7 @@ _HOMES = {
     "notes.taker": ["NoteTaker"],
     "room.events": ["Presence", "SpeechEdge", "TrackAudio", "TrackError"],
     "room.listener": ["RoomListener"],
-    "stt": ["STT", "SpeechStream", "WebRTCVAD", "turn_handling"],
-    "stt.load": ["ServerLoad"],
+    "stt": ["STT", "SpeechStream", "turn_handling"],
 }
 
 __all__ = sorted(name for names in _HOMES.values() for name in names)

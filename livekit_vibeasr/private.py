@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 
+from .client.servers import configured_url, private_environment
 from .engines.base import ModelError
 
 _STOP_TIMEOUT_S = 5.0
@@ -18,7 +19,8 @@ def private_server(model: str | None = None, *, offline_model: str | None = None
 
     If it is set already and no model is asked for, nothing happens. Otherwise this blocks until a
     new server is ready on loopback, behind a random `VIBEASR_API_KEY`. That server ends with the
-    `with` block, or with this process, however it dies.
+    `with` block, or with this process, however it dies. Other servers still get the key that was
+    set before.
 
     Args:
         model: A hub name or a folder. By default, the best model for this machine.
@@ -29,23 +31,34 @@ def private_server(model: str | None = None, *, offline_model: str | None = None
     """
     models = {"--model": model, "--offline-model": offline_model}
     options = [f"{option}={name}" for option, name in models.items() if name]
-    if os.environ.get("VIBEASR_URL") and not model and offline_model in (None, "none"):
+    if configured_url() and not model and offline_model in (None, "none"):
         yield
         return
-    key = {"VIBEASR_API_KEY": secrets.token_urlsafe()}
-    with _serving(options, key) as url, _environment(key | {"VIBEASR_URL": url}):
+    key = secrets.token_urlsafe()
+    with _serving(options, key) as url, _environment(private_environment(url, key)):
         yield
+
+
+def server_for(
+    url: str | None, model: str | None, *, offline: bool
+) -> contextlib.AbstractContextManager[None]:
+    """Check a command's `--url` and `--model` now. Any private server starts only on entry."""
+    if url and model:
+        raise ValueError("a server has its own model: give --url or --model, not both")
+    if url:
+        return contextlib.nullcontext()
+    return private_server(model, offline_model=None if offline else "none")
 
 
 @contextlib.contextmanager
-def _serving(options: list[str], variables: Mapping[str, str]) -> Iterator[str]:
+def _serving(options: list[str], api_key: str) -> Iterator[str]:
     """The other end of the two pipes is in cli/child.py."""
     with subprocess.Popen(
         # -P keeps the working folder's files from being imported.
         [sys.executable, "-P", "-m", f"{__package__}.cli.child", *options],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        env={**os.environ, **variables},
+        env={**os.environ, "VIBEASR_API_KEY": api_key},
         encoding="utf-8",
         # Ctrl-C must not reach the server, which the caller needs for its last words.
         start_new_session=True,

@@ -10,9 +10,9 @@ from benchmarks import conversations
 from benchmarks.compose import read_audio
 from examples import shared_microphone
 from livekit_vibeasr import STT
+from livekit_vibeasr.client.enrolment import hear_voice, save_voice
+from livekit_vibeasr.client.servers import Endpoint
 from livekit_vibeasr.core.audio import to_pcm, to_samples
-from livekit_vibeasr.stt.enrolment import hear_voice, save_voice
-from livekit_vibeasr.stt.options import Endpoint
 from tests.support.labelled import LabelledEngine, right_speaker
 from tests.support.parakeet import parakeet
 from tests.support.serving import serve, transcribe

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..client.servers import Endpoint
 from ..core.audio import Pcm
 from ..core.protocol import Open
-from ..stt.options import Endpoint
 from .talker import Tally, play
 
 PRECISION = 0.1

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..stt.socket import connect
+from ..client.socket import connect
 from . import report
 from .ramp import Bench, Step, search
 from .talker import CONNECTING

@@ -4,11 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..core.audio import Pcm, to_samples
-from ..stt.detector import Detector
-from ..stt.outbox import Outbox
-from ..stt.segmenter import Segmenter
-from ..stt.vad import DefaultVAD
+from ..client.speech import find_speech
+from ..client.vad import DefaultVAD
+from ..core.audio import Pcm, Tape, to_samples
 
 MAX_CLIP = to_samples(10)
 """Longer speech is split, so that a short run has enough finals."""
@@ -18,14 +16,11 @@ _ENDPOINT_S = 0.5
 
 async def find_clips(recording: Iterable[Pcm]) -> list[Pcm]:
     """Return what the plugin would send for each utterance of a recording's first 10 minutes."""
-    outbox = Outbox(2 * MAX_HEARD)
-    segmenter = Segmenter(outbox, _ENDPOINT_S, closed=lambda _: None)
-    detector = Detector(DefaultVAD(), segmenter, changed=lambda: None, flushed=lambda: None)
+    heard = Tape()
     for pcm in recording:
-        detector.push(pcm)
-        if detector.pushed >= MAX_HEARD:
+        heard.append(pcm)
+        if len(heard) >= MAX_HEARD:
             break
-    detector.end_input()
-    await detector.run()
-    spoken = [each.tape.read(each.tape.start, each.tape.end) for each in outbox.pending]
+    stretches = await find_speech([(0, heard.read(0, heard.end))], DefaultVAD(), _ENDPOINT_S)
+    spoken = [stretch.pcm for stretch in stretches]
     return [clip for pcm in spoken for clip in np.array_split(pcm, -(-len(pcm) // MAX_CLIP))]

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from livekit.agents import APIConnectOptions, APIError
 from livekit.agents.utils import aio
 
+from ..client.servers import Endpoint
+from ..client.socket import Socket, connect
 from ..core.audio import Pcm, to_samples, to_seconds
 from ..core.protocol import MAX_UNACKED_SAMPLES, Ack, Audio, Commit, Open, Result
-from ..stt.options import Endpoint
-from ..stt.socket import Socket, connect
 
 PACKET = to_samples(0.1)
 PAUSE_S = 0.5

@@ -7,10 +7,10 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from ..core.protocol import Open
+from ..private import server_for
 from . import terminal
 from .demo import TRACKS
 from .options import Model, Url
-from .servers import server_for
 from .tracks import open_tracks
 
 
@@ -43,7 +43,7 @@ def bench(
     from ..bench.ramp import Bench
     from ..bench.session import Session
     from ..bench.speech import find_clips
-    from ..stt.options import Endpoint
+    from ..client.servers import Endpoint
 
     clips = [clip for track in tracks for clip in asyncio.run(find_clips(track))]
     if damage := next((track.damage for track in tracks if track.damage), None):

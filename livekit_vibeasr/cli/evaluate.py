@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, BadParameter, Option
 
 from ..evaluation.modes import Mode
+from ..private import server_for
 from . import terminal
 from .options import Model, Url
-from .servers import server_for
 
 if TYPE_CHECKING:
     from ..evaluation.report import Report

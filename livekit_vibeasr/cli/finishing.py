@@ -10,14 +10,15 @@ from typing import Any
 
 from livekit.agents.llm import LLM
 
+from ..client.servers import Endpoint, configured_url
 from ..notes.delivery import Webhook
-from ..notes.finisher import Finisher, deliver, offline_endpoint, rename
+from ..notes.finisher import Finisher, deliver, rename
 from ..notes.folder.meeting import Meeting, MeetingBusy, MeetingError, find_meetings
 from ..notes.minutes import Minutes
 from ..notes.retention import expire_all
+from ..private import server_for
 from ..stt import STT
 from . import terminal
-from .servers import server_for
 
 
 class Unfinished(ValueError):
@@ -40,9 +41,10 @@ class Finishing:
     def __post_init__(self) -> None:
         """A bad address should not wait for a model to load."""
         self._webhook = Webhook.at(self.webhook_url) if self.webhook_url else None
-        self._offline = offline_endpoint(self.offline_url, None)
-        if not (self.url or self.model or os.environ.get("VIBEASR_URL")):
-            self.url = self.offline_url
+        self._offline = Endpoint.offline(self.offline_url)
+        self._api_key = None
+        if self._offline and not (self.url or self.model or configured_url()):
+            self.url, self._api_key = self.offline_url, self._offline.api_key
         self._server = server_for(self.url, self.model, offline=not self._offline)
         STT(url=self.url)
 
@@ -90,7 +92,8 @@ class Finishing:
     async def _write(self, meeting: Meeting, llm: LLM[Any] | None) -> Minutes:
         state = meeting.read_state()
         async with llm or contextlib.nullcontext():
-            minutes = await Finisher(STT(url=self.url), self._offline, llm).finish(meeting)
+            stt = STT(url=self.url, api_key=self._api_key)
+            minutes = await Finisher(stt, self._offline, llm).finish(meeting)
         if self._webhook and (state.undelivered or not state.finished_at):
             await deliver(meeting, minutes, self._webhook)
         return minutes

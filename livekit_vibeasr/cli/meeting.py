@@ -14,15 +14,15 @@ from ..core.transcript import Gap, Utterance
 from ..media import stated_duration_s
 from ..notes.folder.meeting import check_unused
 from ..notes.taker import NoteTaker
-from ..room import channel
+from ..private import server_for
 from ..room.events import TrackError
 from ..room.listener import RoomListener
+from ..room.track import logger as track_logger
 from ..stt import STT
 from . import terminal
 from .captions import Captions
 from .finishing import check_final
 from .formats import Format, clock
-from .servers import server_for
 from .tracks import Track
 
 
@@ -51,8 +51,8 @@ class Meeting:
         with server:
             stt = STT(url=url, interim_results=self.realtime, **stt_options)
             try:
-                # A channel logs its gaps and errors, which are reported here, once for all tracks.
-                with terminal.muting(channel.logger):
+                # A track logs its gaps and errors, which are reported here, once for all tracks.
+                with terminal.muting(track_logger):
                     asyncio.run(self._run(stt))
             except BaseException as error:
                 if self.finals:

@@ -11,9 +11,9 @@ from ..core.audio import Pcm, to_samples
 from ..core.exports import one_line
 from ..core.voices import check_name
 from ..media import read_audio
+from ..private import server_for
 from . import terminal
 from .options import Model, Url
-from .servers import server_for
 
 MAX_RECORDING_S = 60
 
@@ -36,8 +36,8 @@ def add(
     """Store a person's voiceprint. The recording is not kept."""
     from livekit.agents import APIError
 
-    from ..stt.enrolment import hear_voice, is_enrolled, save_voice
-    from ..stt.options import Endpoint
+    from ..client.enrolment import hear_voice, is_enrolled, save_voice
+    from ..client.servers import Endpoint
 
     check_name(name)
     server = server_for(url, model, offline=False)
@@ -56,7 +56,7 @@ def add(
 @app.command("list")
 def list_voices(folder: Folder = _FOLDER) -> None:
     """Print each person's name, seconds of speech and voice encoder."""
-    from ..stt.enrolment import load_voices
+    from ..client.enrolment import load_voices
 
     for person in load_voices(folder):
         print(f"{person.name}\t{person.duration_s:.0f} s\t{one_line(person.encoder)}")
@@ -65,7 +65,7 @@ def list_voices(folder: Folder = _FOLDER) -> None:
 @app.command()
 def forget(name: Name, folder: Folder = _FOLDER) -> None:
     """Delete a person's voiceprint."""
-    from ..stt.enrolment import forget_voice
+    from ..client.enrolment import forget_voice
 
     forget_voice(folder, name)
     terminal.say(f"Forgot {name}. A running agent knows the voice until its STT is made again.")

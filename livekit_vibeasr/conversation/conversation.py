@@ -15,8 +15,8 @@ from livekit.agents.voice import SpeechHandle
 
 from ..core.endpointing import MAX_TURN_CHARS
 from ..core.transcript import Speaker, Utterance
-from ..room.feed import Feed
 from ..room.listener import RoomListener
+from ..room.synchronizer import Feed
 from . import settings
 from .chat_context import ContextWindow
 from .dispatcher import TurnDispatcher

@@ -77,7 +77,8 @@ class Speaker:
 
     def with_voice(self, voice: str, name: str | None = None) -> "Speaker":
         """Return one of the people on this participant's microphone. `name` is an enrolled one."""
-        return replace(self, voice=voice, name=name or f"{self.name} ({voice})")
+        unnamed = f"{self.name} ({voice})" if self.name else voice
+        return replace(self, voice=voice, name=name or unnamed)
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from livekit.agents import NOT_GIVEN, APIConnectOptions, APIError
+from livekit.agents import NOT_GIVEN, APIError
 
-from ..core.protocol import ModelInfo, Open
+from ..client.options import Options
+from ..client.servers import Endpoint
+from ..client.transcriber import model_info
+from ..client.vad import DefaultVAD
+from ..core.protocol import ModelInfo
 from ..core.transcript import Gap, Speaker, Utterance
 from ..media import read_audio
 from ..notes.minutes import Minutes
 from ..notes.taker import NoteTaker
 from ..room.listener import RoomListener
 from ..stt import STT
-from ..stt.options import Endpoint
-from ..stt.socket import connect
 from .modes import Mode
 from .sessions import Layout, Session
 
@@ -46,9 +48,8 @@ class Hearing:
     @classmethod
     async def of_server(cls, url: str | None, keyterms: Sequence[str]) -> Self:
         try:
-            opening = Open(recorded=True)
-            async with connect(Endpoint.resolve(url), opening, APIConnectOptions()) as socket:
-                return cls(url, socket.ready.model, keyterms)
+            options = Options(Endpoint.resolve(url), DefaultVAD(), recorded=True)
+            return cls(url, await model_info(options), keyterms)
         except APIError as error:
             raise OSError(error.message) from error
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from livekit.agents import APIError
 from livekit.agents.llm import LLM
 from livekit.agents.utils import aio
 
-from ..stt.options import Endpoint
+from ..client.servers import Endpoint
 from ..stt.plugin import STT
 from .compose import compose, live_transcript
 from .delivery import Webhook
@@ -128,12 +127,6 @@ class Finisher:
         if (await in_thread(meeting.read_state)).finished_at:
             raise MeetingError(f"the earlier summary stays, as {new.failed_parts[0].reason}")
         return kept
-
-
-def offline_endpoint(url: str | None, live_key: str | None) -> Endpoint | None:
-    url = url or os.environ.get("VIBEASR_OFFLINE_URL")
-    key = os.environ.get("VIBEASR_OFFLINE_API_KEY") or live_key
-    return Endpoint.resolve(url, key) if url else None
 
 
 def rename(meeting: Meeting, names: Mapping[str, str]) -> None:

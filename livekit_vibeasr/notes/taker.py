@@ -18,11 +18,12 @@ from livekit.agents.llm import LLM
 from livekit.agents.tts import TTS
 from pydantic import JsonValue
 
+from ..client.servers import Endpoint
 from ..core.transcript import Speaker
 from ..room.listener import RoomListener
 from ..stt.plugin import STT
 from .delivery import Undelivered, Webhook
-from .finisher import Finisher, deliver, offline_endpoint
+from .finisher import Finisher, deliver
 from .folder.meeting import HEADER, Meeting, new_path
 from .folder.records import Header
 from .minutes import Minutes
@@ -255,7 +256,7 @@ class NoteTaker:
         if heard_by and heard_by.provider == "vibeasr" and not isinstance(heard_by, STT):
             raise TypeError("a Conversation hears a room: use NoteTaker(listener, session=session)")
         stt = self._stt or (heard_by if isinstance(heard_by, STT) else STT(language=None))
-        offline = offline_endpoint(self._offline_url, stt.options.endpoint.api_key)
+        offline = Endpoint.offline(self._offline_url, stt.options.endpoint)
         return Finisher(stt, offline, self._llm)
 
     async def _deliver(self, meeting: Meeting, minutes: Minutes) -> None:

@@ -13,20 +13,17 @@ from livekit import rtc
 from livekit.agents import NOT_GIVEN, JobContext, NotGivenOr
 from livekit.agents.utils import aio, is_given
 
+from ..client.options import Options
 from ..core.audio import Pcm, to_seconds
 from ..core.transcript import Speaker, Utterance
 from ..core.voices import VoiceTracker
-from ..stt.options import Options
 from ..stt.plugin import STT
-from . import playback
 from .captions import publish_captions
-from .channel import Channel
-from .desk import Desk
 from .events import EventName, Presence
-from .feed import Feed
-from .roster import DEFAULT_KINDS, Roster, identities
+from .participants import DEFAULT_KINDS, RoomWatcher, Roster, identities
 from .subscription import Subscription
-from .watcher import RoomWatcher
+from .synchronizer import Feed, TrackSynchronizer, play
+from .track import TrackTranscriber
 
 logger = logging.getLogger(__name__)
 
@@ -73,11 +70,11 @@ class RoomListener(rtc.EventEmitter[EventName]):
             screen_share,
         )
         self._captions = captions
-        self._desk = Desk()
+        self._synchronizer = TrackSynchronizer()
         self._speakers: dict[str, Speaker] = {}
         self._keyterms: tuple[str, ...] = ()
         self._voices: dict[str, VoiceTracker] = defaultdict(self.stt.new_voice_tracker)
-        self._channels: set[Channel] = set()
+        self._transcribers: set[TrackTranscriber] = set()
         self._subscriptions: weakref.WeakSet[Subscription] = weakref.WeakSet()
         self._model: str | None = None
         self._watcher: RoomWatcher | None = None
@@ -87,7 +84,7 @@ class RoomListener(rtc.EventEmitter[EventName]):
 
     @property
     def now_s(self) -> float:
-        return to_seconds(self._desk.now)
+        return to_seconds(self._synchronizer.now)
 
     @property
     def speakers(self) -> list[Speaker]:
@@ -97,7 +94,10 @@ class RoomListener(rtc.EventEmitter[EventName]):
     @property
     def model(self) -> str | None:
         """The server's model, once a track has reached it."""
-        return next((channel.model for channel in self._channels if channel.model), self._model)
+        return next(
+            (transcriber.model for transcriber in self._transcribers if transcriber.model),
+            self._model,
+        )
 
     async def start(self, source: JobContext | rtc.Room) -> None:
         """Listen to a connected room, or to a job's, connecting if need be. Twice is harmless."""
@@ -148,12 +148,12 @@ class RoomListener(rtc.EventEmitter[EventName]):
 
     def add_track(self, speaker: Speaker, track_id: str) -> Feed:
         """Hear live audio that comes from somewhere other than the room."""
-        return Feed(self._desk, self._open_channel(speaker, track_id, live=True))
+        return Feed(self._synchronizer, self._open_track(speaker, track_id, live=True))
 
     def add_reference(self) -> Feed:
         """Take live audio that is never recognised, only so as to remove its echo."""
         self._check_open()
-        return Feed(self._desk, self._desk.add(None))
+        return Feed(self._synchronizer, self._synchronizer.add(None))
 
     async def play(
         self, recordings: Mapping[Speaker, Pcm | Iterable[Pcm]], *, realtime: bool = False
@@ -167,10 +167,10 @@ class RoomListener(rtc.EventEmitter[EventName]):
         for speaker in recordings:
             self.note_present(speaker)
         tracks = {
-            self._open_channel(speaker, speaker.identity, live=False): pieces
+            self._open_track(speaker, speaker.identity, live=False): pieces
             for speaker, pieces in recordings.items()
         }
-        await playback.play(self._desk, tracks, realtime=realtime)
+        await play(self._synchronizer, tracks, realtime=realtime)
 
     def __aiter__(self) -> AsyncIterator[Utterance]:
         """Yield every interim and final from now until the listener closes."""
@@ -192,18 +192,20 @@ class RoomListener(rtc.EventEmitter[EventName]):
             self._reconfigure()
             self._announce("left", Presence(speaker, self.now_s))
 
-    def _open_channel(self, speaker: Speaker, track_id: str, *, live: bool) -> str:
+    def _open_track(self, speaker: Speaker, track_id: str, *, live: bool) -> str:
         self._check_open()
         self.note_present(speaker)
         options, voices = self._options_for(speaker), self._voices[speaker.identity]
-        channel = Channel(track_id, speaker, options, voices, self._announce, live=live)
-        self._channels.add(channel)
-        channel.task.add_done_callback(lambda _: self._forget(channel))
-        return self._desk.add(channel)
+        transcriber = TrackTranscriber(
+            track_id, speaker, options, voices, self._announce, live=live
+        )
+        self._transcribers.add(transcriber)
+        transcriber.task.add_done_callback(lambda _: self._forget(transcriber))
+        return self._synchronizer.add(transcriber)
 
-    def _forget(self, channel: Channel) -> None:
-        self._model = channel.model or self._model
-        self._channels.discard(channel)
+    def _forget(self, transcriber: TrackTranscriber) -> None:
+        self._model = transcriber.model or self._model
+        self._transcribers.discard(transcriber)
 
     def _options_for(self, speaker: Speaker) -> Options:
         names = [each.name for each in self._speakers.values() if self._roster.is_spoken_name(each)]
@@ -212,9 +214,9 @@ class RoomListener(rtc.EventEmitter[EventName]):
         return replace(options, hints=(*self._keyterms, *names), shared_mic=shared_mic)
 
     def _reconfigure(self) -> None:
-        for channel in self._desk.channels.values():
-            speaker = self._speakers.get(channel.speaker.identity, channel.speaker)
-            channel.update(speaker, self._options_for(speaker))
+        for transcriber in self._synchronizer.transcribers.values():
+            speaker = self._speakers.get(transcriber.speaker.identity, transcriber.speaker)
+            transcriber.update(speaker, self._options_for(speaker))
 
     def _subscribe(self) -> Subscription:
         subscription = Subscription()
@@ -254,9 +256,9 @@ class RoomListener(rtc.EventEmitter[EventName]):
             self.room.off("connection_state_changed", self._on_connection_state)
             watcher, self._watcher = self._watcher, None
             await watcher.aclose()
-        for key in list(self._desk.channels):
-            self._desk.remove(key)
-        if tasks := [channel.task for channel in self._channels]:
+        for key in list(self._synchronizer.transcribers):
+            self._synchronizer.remove(key)
+        if tasks := [transcriber.task for transcriber in self._transcribers]:
             await asyncio.wait(tasks, timeout=timeout_s)
             await aio.cancel_and_wait(*tasks)
         for subscription in self._subscriptions:

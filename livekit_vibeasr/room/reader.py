@@ -6,11 +6,10 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-import numpy as np
 from livekit import rtc
 from livekit.rtc._ffi_client import FfiClient
 
-from ..core.audio import SAMPLE_RATE, Pcm
+from ..core.audio import SAMPLE_RATE
 from ..core.echo import BLOCK_SAMPLES
 
 FRAME_MS = 1000 * BLOCK_SAMPLES // SAMPLE_RATE
@@ -23,6 +22,7 @@ class _AudioStream(rtc.AudioStream):
     """The SDK wakes every stream for every track's frames, which at 50 tracks takes a whole core.
 
     It has no public way to narrow that, so this replaces its subscription before the first frame.
+    That is private to the SDK, so pyproject.toml pins the one version that this was tested on.
     """
 
     def __init__(self, track: rtc.Track) -> None:
@@ -42,14 +42,14 @@ class TrackReader:
         track: rtc.Track,
         *,
         muted: bool,
-        push: Callable[[Pcm], None],
+        push: Callable[[rtc.AudioFrame], None],
         flush: Callable[[], None],
     ) -> None:
         self._push = push
         self._flush = flush
         self._muted = muted
         self._muting: asyncio.TimerHandle | None = None
-        self._while_muted: deque[tuple[float, Pcm]] = deque(maxlen=_GRACE_FRAMES)
+        self._while_muted: deque[tuple[float, rtc.AudioFrame]] = deque(maxlen=_GRACE_FRAMES)
         self._stream = _AudioStream(track)
         self._task = asyncio.create_task(self._read())
 
@@ -61,9 +61,9 @@ class TrackReader:
         self._cancel_muting()
         self._muted = False
         while self._while_muted:
-            arrived, pcm = self._while_muted.popleft()
+            arrived, frame = self._while_muted.popleft()
             if time.monotonic() - arrived <= GRACE_S:
-                self._push(pcm)
+                self._push(frame)
 
     async def aclose(self, grace_s: float) -> None:
         """Read on for up to `grace_s`, for the words that are still on their way."""
@@ -76,11 +76,10 @@ class TrackReader:
 
     async def _read(self) -> None:
         async for event in self._stream:
-            pcm = np.frombuffer(event.frame.data, np.int16)
             if self._muted:
-                self._while_muted.append((time.monotonic(), pcm))
+                self._while_muted.append((time.monotonic(), event.frame))
             else:
-                self._push(pcm)
+                self._push(event.frame)
 
     def _fall_silent(self) -> None:
         self._muted, self._muting = True, None

@@ -1,11 +1,20 @@
-"""The LiveKit plugin: a light client of the model server."""
+"""The adapter from the client to LiveKit's STT interface."""
+
+import threading
+from importlib.metadata import version
+
+from livekit.agents import Plugin
 
 from .plugin import STT
-from .registration import register
 from .stream import SpeechStream
 from .turn_handling import turn_handling
-from .vad import WebRTCVAD
 
-__all__ = ["STT", "SpeechStream", "WebRTCVAD", "turn_handling"]
+__all__ = ["STT", "SpeechStream", "turn_handling"]
 
-register()
+
+class _Plugin(Plugin):
+    """Tells LiveKit's workers of this package, so that they import it once for all their jobs."""
+
+
+if threading.current_thread() is threading.main_thread():
+    Plugin.register_plugin(_Plugin("vibeasr", version("livekit-vibeasr"), __name__))

@@ -21,17 +21,17 @@ from livekit.agents import (
 from livekit.agents.utils import is_given
 from livekit.agents.vad import VAD
 
-from ..core.audio import to_seconds
+from ..client.enrolment import load_voices
+from ..client.frames import FrameInput
+from ..client.options import Options, tidy_keyterms
+from ..client.servers import Endpoint
+from ..client.transcriber import transcribe
+from ..client.vad import DefaultVAD
+from ..core.audio import Pcm
 from ..core.protocol import ModelInfo
 from ..core.voices import VoiceTracker
-from .enrolment import load_voices
-from .events import Connected, Event, Phrase, Transcript
-from .frames import Converter
-from .options import Endpoint, Options, tidy
 from .speech_events import check_speaker_format, speech_data
 from .stream import SpeechStream
-from .transcriber import Transcriber
-from .vad import DefaultVAD
 
 
 class STT(stt.STT[Literal["options_updated"]]):
@@ -81,7 +81,7 @@ class STT(stt.STT[Literal["options_updated"]]):
             Endpoint.resolve(url, api_key),
             vad if is_given(vad) else DefaultVAD(),
             language=_language(language),
-            keyterms=tidy(keyterms),
+            keyterms=tidy_keyterms(keyterms),
             shared_mic=shared_mic,
             keep_context=keep_context,
             interims=interim_results,
@@ -137,7 +137,7 @@ class STT(stt.STT[Literal["options_updated"]]):
                 options = replace(options, language=_language(language))
             return options if terms is None else replace(options, keyterms=terms)
 
-        terms = tidy(keyterms) if is_given(keyterms) else None
+        terms = tidy_keyterms(keyterms) if is_given(keyterms) else None
         self.options = update(self.options)
         for stream in self._streams:
             stream.reconfigure(update(stream.options))
@@ -147,7 +147,7 @@ class STT(stt.STT[Literal["options_updated"]]):
         await asyncio.gather(*(stream.aclose() for stream in list(self._streams)))
 
     def _update_session_keyterms(self, keyterms: list[str]) -> None:
-        self._session_keyterms = tidy(keyterms)
+        self._session_keyterms = tidy_keyterms(keyterms)
         for stream in self._streams:
             stream.reconfigure(replace(stream.options, hints=self._session_keyterms))
 
@@ -158,28 +158,16 @@ class STT(stt.STT[Literal["options_updated"]]):
         language: NotGivenOr[str] = NOT_GIVEN,
         conn_options: APIConnectOptions,
     ) -> stt.SpeechEvent:
-        converter = Converter()
-        frames = [buffer] if isinstance(buffer, rtc.AudioFrame) else buffer
-        pcm = np.concatenate([*map(converter.convert, frames), converter.flush()])
-        phrases: list[Phrase] = []
-
-        def collect(event: Event) -> None:
-            if isinstance(event, Connected):
-                self._connected(event.model)
-            elif isinstance(event, Transcript) and event.kind == "final":
-                phrases.extend(event.phrases)
-
-        options = replace(self._options_for(language), vad=None, interims=False)
-        transcriber = Transcriber(
-            options, self._voices, collect, backlog_s=to_seconds(len(pcm) + 1)
-        )
-        transcriber.push(pcm)
-        transcriber.end_input()
-        try:
-            await transcriber.run(conn_options)
-        finally:
-            await transcriber.aclose()
-        data = speech_data(phrases, options.language, self._speaker_format, 0.0)
+        pieces: list[Pcm] = [np.zeros(0, np.int16)]
+        audio = FrameInput(pieces.append)
+        for frame in [buffer] if isinstance(buffer, rtc.AudioFrame) else buffer:
+            audio.push(frame)
+        audio.flush()
+        options = replace(self._options_for(language), vad=None)
+        heard = await transcribe(np.concatenate(pieces), options, self._voices, retry=conn_options)
+        if heard.model:
+            self._connected(heard.model)
+        data = speech_data(heard.finals, options.language, self._speaker_format, 0.0)
         return stt.SpeechEvent(
             stt.SpeechEventType.FINAL_TRANSCRIPT, utils.shortuuid("vibeasr_"), [data]
         )

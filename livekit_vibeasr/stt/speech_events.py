@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 from livekit.agents import LanguageCode, stt, utils
 from livekit.agents.types import TimedString
 
-from ..core.audio import to_samples, to_seconds
-from .events import Event, Flushed, Phrase, SpeechEnded, SpeechStarted, Transcript, Usage
+from ..client.events import Event, Flushed, Revision, SpeechEnded, SpeechStarted, Usage
+from ..core.transcript import Utterance
 
 _Type = stt.SpeechEventType
-MAX_HELD = to_samples(30)
+MAX_HELD_S = 30.0
 ONLY_SPEAKER = "S0"
 
 
@@ -30,84 +30,90 @@ def check_speaker_format(speaker_format: str) -> None:
 
 
 def speech_data(
-    phrases: Sequence[Phrase], language: str | None, speaker_format: str | None, offset_s: float
+    utterances: Sequence[Utterance],
+    language: str | None,
+    speaker_format: str | None,
+    offset_s: float,
 ) -> stt.SpeechData:
-    """Several people's phrases go under the one who said most."""
+    """Several people's utterances go under the one who said most."""
     data = stt.SpeechData(LanguageCode(language or ""), "")
-    if phrases:
+    if utterances:
         template = speaker_format or "{text}"
         data.text = " ".join(
-            template.format(speaker=speaker, text=" ".join(phrase.text for phrase in run))
-            for speaker, run in itertools.groupby(phrases, key=_id)
+            template.format(speaker=speaker, text=" ".join(utterance.text for utterance in run))
+            for speaker, run in itertools.groupby(utterances, key=_id)
         )
-        data.speaker_id = _id(max(phrases, key=lambda phrase: len(phrase.text)))
-        data.start_time = offset_s + to_seconds(phrases[0].start)
-        data.end_time = offset_s + to_seconds(phrases[-1].end)
+        data.speaker_id = _id(max(utterances, key=lambda utterance: len(utterance.text)))
+        data.start_time = offset_s + utterances[0].start_s
+        data.end_time = offset_s + utterances[-1].end_s
         data.words = [
-            TimedString(
-                word.text, offset_s + to_seconds(word.start), offset_s + to_seconds(word.end)
-            )
-            for phrase in phrases
-            for word in phrase.words
+            TimedString(word.text, offset_s + word.start_s, offset_s + word.end_s)
+            for utterance in utterances
+            for word in utterance.words
         ] or None
     return data
 
 
-def _id(phrase: Phrase) -> str:
-    return phrase.voice.name or phrase.voice.id if phrase.voice else ONLY_SPEAKER
+def _id(utterance: Utterance) -> str:
+    return utterance.speaker.name or ONLY_SPEAKER
 
 
 class SpeechEvents:
+    """Holds finals back until a session can take them safely. `live` is false for a file."""
+
     def __init__(
         self,
         emit: Callable[[stt.SpeechEvent], None],
-        describe: Callable[[Sequence[Phrase]], stt.SpeechData],
-        wall_time: Callable[[int], float],
+        describe: Callable[[Sequence[Utterance]], stt.SpeechData],
+        wall_time: Callable[[float], float],
     ) -> None:
-        self.unanswered_flushes = 0
+        self._unanswered_flushes = 0
         self.live = True
         self._emit = emit
         self._describe = describe
         self._wall_time = wall_time
         self._request_id = utils.shortuuid("vibeasr_")
-        self._held: list[Phrase] = []
+        self._held: list[Utterance] = []
         self._finals_owed = 0
         self._just_finalised = False
         self._speaking = False
-        self._ended_at: int | None = None
+        self._ended_at: float | None = None
         self._shown = False
+
+    def expect_flush(self) -> None:
+        self._unanswered_flushes += 1
 
     def handle(self, event: Event) -> None:
         just_finalised, self._just_finalised = self._just_finalised, False
         match event:
-            case SpeechStarted(offset):
+            case SpeechStarted(at_s):
                 self._ended_at = None
                 if not self._speaking:
                     self._speaking = True
-                    self._send(_Type.START_OF_SPEECH, speech_start_time=self._wall_time(offset))
-            case Transcript("final", phrases):
-                self._held += phrases
-                span = self._held[-1].end - self._held[0].start if self._held else 0
-                if not self.unanswered_flushes or span >= MAX_HELD:
+                    self._send(_Type.START_OF_SPEECH, speech_start_time=self._wall_time(at_s))
+            case Revision("final", utterances):
+                self._held += utterances
+                held_s = self._held[-1].end_s - self._held[0].start_s if self._held else 0
+                if not self._unanswered_flushes or held_s >= MAX_HELD_S:
                     self._just_finalised = self.release()
-            case Transcript(kind, phrases):
-                shown = [*self._held, *phrases]
+            case Revision(kind, utterances):
+                shown = [*self._held, *utterances]
                 self._shown = bool(shown)
                 stands = kind == "preflight"
                 self._send(
                     _Type.PREFLIGHT_TRANSCRIPT if stands else _Type.INTERIM_TRANSCRIPT, shown
                 )
             case Flushed(resumed):
-                self.unanswered_flushes = max(0, self.unanswered_flushes - 1)
+                self._unanswered_flushes = max(0, self._unanswered_flushes - 1)
                 self._finals_owed += not just_finalised
-                if not self.unanswered_flushes and not (resumed and self.live):
+                if not self._unanswered_flushes and not (resumed and self.live):
                     self.release()
-            case SpeechEnded(offset):
-                self._ended_at = offset
-                if not self.unanswered_flushes:
+            case SpeechEnded(at_s):
+                self._ended_at = at_s
+                if not self._unanswered_flushes:
                     self.release()
-            case Usage(num_samples):
-                usage = stt.RecognitionUsage(to_seconds(num_samples))
+            case Usage(duration_s):
+                usage = stt.RecognitionUsage(duration_s)
                 self._emit(stt.SpeechEvent(_Type.RECOGNITION_USAGE, self._request_id, [], usage))
 
     def release(self) -> bool:
@@ -117,7 +123,7 @@ class SpeechEvents:
             # An empty final would leave the interim standing, and a close would keep it.
             self._send(_Type.INTERIM_TRANSCRIPT, [])
         self._shown = False
-        finals = [[phrase] for phrase in held]
+        finals = [[utterance] for utterance in held]
         if self.live:
             finals = [list(run) for _, run in itertools.groupby(held, key=_id)]
         for final in finals:
@@ -133,7 +139,7 @@ class SpeechEvents:
     def _send(
         self,
         kind: stt.SpeechEventType,
-        phrases: Sequence[Phrase] | None = None,
+        utterances: Sequence[Utterance] | None = None,
         *,
         speech_start_time: float | None = None,
         speech_end_time: float | None = None,
@@ -142,7 +148,7 @@ class SpeechEvents:
             stt.SpeechEvent(
                 kind,
                 self._request_id,
-                [] if phrases is None else [self._describe(phrases)],
+                [] if utterances is None else [self._describe(utterances)],
                 speech_start_time=speech_start_time,
                 speech_end_time=speech_end_time,
             )

@@ -8,14 +8,15 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import APIConnectOptions, APIError, stt
 
+from ..client.events import Connected, Event, Revision, Usage
+from ..client.frames import FrameInput
+from ..client.options import Options
+from ..client.transcriber import Transcriber
 from ..core.audio import to_seconds
 from ..core.protocol import ModelInfo
+from ..core.transcript import Gap, Utterance
 from ..core.voices import VoiceTracker
-from .events import Connected, Event, Lost, Phrase, Transcript, Usage
-from .frames import Converter
-from .options import Options
 from .speech_events import SpeechEvents, speech_data
-from .transcriber import Transcriber
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +25,10 @@ LIVE_LEAD_S = 0.5
 
 
 class SpeechStream(stt.RecognizeStream):
-    """Audio goes straight to the transcriber, so it is judged and kept between retries too."""
+    """One microphone's stream.
+
+    Audio bypasses the base class's queue, so that speech is found and kept between retries too.
+    """
 
     def __init__(
         self,
@@ -43,24 +47,24 @@ class SpeechStream(stt.RecognizeStream):
         self._offset_s: float | None = None
         self._pushed_at = time.time()
         self._lead_s = 0.0
-        self._converter = Converter()
         self._events = SpeechEvents(self._event_ch.send_nowait, self._describe, self._wall_time)
         self._transcriber = Transcriber(options, voices, self._handle, backlog_s=BACKLOG_S)
+        self._audio = FrameInput(self._transcriber.push)
 
     def push_frame(self, frame: rtc.AudioFrame) -> None:
         self._check_open()
         self._note_pace(frame.duration)
-        self._transcriber.push(self._converter.convert(frame))
+        self._audio.push(frame)
 
     def flush(self) -> None:
         self._check_open()
-        self._events.unanswered_flushes += 1
-        self._transcriber.push(self._converter.flush())
+        self._events.expect_flush()
+        self._audio.flush()
         self._transcriber.flush()
 
     def end_input(self) -> None:
         self._check_open()
-        self._transcriber.push(self._converter.flush())
+        self._audio.flush()
         self._transcriber.end_input()
         self._input_ch.close()
 
@@ -86,34 +90,37 @@ class SpeechStream(stt.RecognizeStream):
         if self._offset_s is None:
             # Each retry adds its wall time to the offset, which would misplace replayed audio.
             self._offset_s = self.start_time_offset
-        await self._transcriber.run(self._conn_options)
+        await self._transcriber.run_once(self._conn_options)
 
     def _handle(self, event: Event) -> None:
         if isinstance(event, Connected):
             self._connected(event.model)
-        elif isinstance(event, Lost):
-            start_s, end_s = to_seconds(event.start), to_seconds(event.end)
+        elif isinstance(event, Gap):
+            start_s, end_s = event.span
             message = f"speech from {start_s:.1f} s to {end_s:.1f} s has no text: {event.reason}"
             logger.error(message)
             body = {"code": "gap", "start_s": start_s, "end_s": end_s}
             self._emit_error(APIError(message, body=body), recoverable=True)
         else:
-            if isinstance(event, Usage) or (isinstance(event, Transcript) and event.phrases):
+            if isinstance(event, Usage) or (isinstance(event, Revision) and event.utterances):
                 self._mark_provider_progress()
             self._events.handle(event)
 
-    def _describe(self, phrases: Sequence[Phrase]) -> stt.SpeechData:
+    def _describe(self, utterances: Sequence[Utterance]) -> stt.SpeechData:
         language = self.options.language
-        return speech_data(phrases, language, self._speaker_format, self._offset_s or 0.0)
+        return speech_data(utterances, language, self._speaker_format, self._offset_s or 0.0)
 
     def _note_pace(self, duration_s: float) -> None:
-        """Tell a microphone from a file. The margin lets the lead of one burst wear off."""
+        """Tell a microphone from a file, by how far its audio runs ahead of the clock.
+
+        The lead shrinks a little faster than real time, so that one burst is soon forgotten.
+        """
         elapsed_s, self._pushed_at = time.time() - self._pushed_at, time.time()
         self._lead_s = min(max(0.0, self._lead_s - 1.25 * elapsed_s) + duration_s, 2 * LIVE_LEAD_S)
         self._events.live = self._lead_s < LIVE_LEAD_S
 
-    def _wall_time(self, offset: int) -> float:
-        return self._pushed_at - to_seconds(self._transcriber.position - offset)
+    def _wall_time(self, at_s: float) -> float:
+        return self._pushed_at - (to_seconds(self._transcriber.position) - at_s)
 
     def _check_open(self) -> None:
         self._check_input_not_ended()

@@ -10,7 +10,7 @@ from livekit_vibeasr.core.protocol import Segment
 from livekit_vibeasr.engines.base import OfflineResult
 from tests.support.files import write_audio
 from tests.support.offline import ScriptedOffline
-from tests.support.serving import serve
+from tests.support.serving import limit_retries, serve
 from tests.support.tones import LoudnessVAD, ToneEngine, read, script
 
 MEASURES = ("WER", "cpWER", "tcpWER", "DER")
@@ -59,7 +59,7 @@ def evaluate(vibeasr, monkeypatch, tmp_path, caplog):
     monkeypatch.chdir(tmp_path)
     for module in ("stt.plugin", "notes.offline.run"):
         monkeypatch.setattr(f"livekit_vibeasr.{module}.DefaultVAD", LoudnessVAD)
-    monkeypatch.setattr("livekit_vibeasr.notes.offline.client.RETRY_S", ())
+    limit_retries(monkeypatch, 0)
 
     async def run(engine, *args, **options):
         async with serve(engine, **options) as server:

@@ -6,9 +6,9 @@ import aiohttp
 import pytest
 
 from livekit_vibeasr import private_server
+from livekit_vibeasr.client.servers import Endpoint
 from livekit_vibeasr.core.protocol import STREAM_PATH
 from livekit_vibeasr.engines.base import ModelError
-from livekit_vibeasr.stt.options import Endpoint
 
 
 @pytest.fixture

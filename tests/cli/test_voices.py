@@ -4,8 +4,8 @@ import wave
 import numpy as np
 import pytest
 
+from livekit_vibeasr.client.enrolment import load_voices
 from livekit_vibeasr.core.audio import SAMPLE_RATE, to_pcm, to_samples
-from livekit_vibeasr.stt.enrolment import load_voices
 from tests.support.labelled import LabelledEngine
 from tests.support.serving import free_port, serve
 from tests.support.vibevoice import read_clip

@@ -12,7 +12,7 @@ from livekit_vibeasr.core.audio import to_samples
 from livekit_vibeasr.core.protocol import Segment, Word, join_text
 from livekit_vibeasr.engines.base import Capacity, Decoded, Priority
 from tests.support.listening import Heard, listening
-from tests.support.serving import serve, tone_stt, until
+from tests.support.serving import retry_at_once, serve, tone_stt, until
 from tests.support.streams import Recorded
 from tests.support.tones import ToneEngine, script
 
@@ -59,7 +59,7 @@ def gaps_of(stt):
 
 @pytest.mark.parametrize("reaction", NONSENSE.values(), ids=NONSENSE)
 async def test_nonsense_costs_one_utterance_of_one_track(reaction, monkeypatch):
-    monkeypatch.setattr("livekit_vibeasr.room.channel.RETRY_S", (0.005,))
+    retry_at_once(monkeypatch)
     async with listening(engine=Allergic(reaction)) as heard, asyncio.timeout(20):
         await heard.listener.play({ANA: script("one", 1, "stop", 1, "two"), BEN: script(3, "yes")})
     assert (heard.text("Ana"), heard.text("Ben")) == ("one two", "yes")
@@ -158,7 +158,7 @@ async def test_a_busy_engine_drops_interims_and_no_finals():
 
 
 async def test_an_engine_that_cannot_keep_up_gives_gaps_and_holds_a_bounded_backlog(monkeypatch):
-    monkeypatch.setattr("livekit_vibeasr.room.channel.BACKLOG_S", 5.0)
+    monkeypatch.setattr("livekit_vibeasr.client.transcriber.BACKLOG_S", 5.0)
     engine = ToneEngine()
     engine.running.clear()
     async with (
@@ -168,8 +168,8 @@ async def test_an_engine_that_cannot_keep_up_gives_gaps_and_holds_a_bounded_back
         heard, feed = Heard(listener), listener.add_track(ANA, "track")
         feed.push(script(*["one two", 0.6] * 50))
         await until(lambda: len(heard.events["gap"]) >= 44)
-        (channel,) = listener._channels
-        assert channel.transcriber._outbox.num_samples < to_samples(6)
+        (track,) = listener._transcribers
+        assert track.client._session.num_buffered < to_samples(6)
         engine.running.set()
         await until(lambda: len(heard.finals) + len(heard.events["gap"]) == 50)
     starts = sorted(each.start_s for each in [*heard.finals, *heard.events["gap"]])

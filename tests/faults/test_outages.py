@@ -15,7 +15,7 @@ from livekit_vibeasr import STT, RoomListener, Speaker
 from livekit_vibeasr.core.audio import to_pcm, to_samples
 from tests.support.labelled import LabelledEngine
 from tests.support.listening import Heard
-from tests.support.serving import free_port, serve, tone_stt, transcribe, until
+from tests.support.serving import free_port, retry_at_once, serve, tone_stt, transcribe, until
 from tests.support.streams import Recorded
 from tests.support.tones import WORDS, ToneEngine, script, silence
 from tests.support.voices import speaker_embedder
@@ -30,7 +30,7 @@ PATIENT = APIConnectOptions(max_retry=1000, retry_interval=0.005, timeout=60, li
 
 @pytest.fixture
 def no_rest(monkeypatch):
-    monkeypatch.setattr("livekit_vibeasr.room.channel.RETRY_S", (0.001,))
+    retry_at_once(monkeypatch)
 
 
 def budgets(seed, most_up, most_down=1500):

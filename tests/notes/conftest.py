@@ -6,14 +6,14 @@ from aiohttp import web
 
 from livekit_vibeasr.cli import main
 from livekit_vibeasr.notes import delivery
-from livekit_vibeasr.notes.offline import client
 from tests.notes.support import receiving, serving
+from tests.support.serving import limit_retries
 from tests.support.tones import LoudnessVAD
 
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(client, "RETRY_S", (0.01,))
+    limit_retries(monkeypatch, 1)
     monkeypatch.setattr(delivery, "RETRY_S", (0.01,))
     for name in ("OFFLINE_URL", "WEBHOOK_URL", "WEBHOOK_SECRET", "LLM_URL", "LLM_MODEL"):
         monkeypatch.delenv(f"VIBEASR_{name}", raising=False)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from livekit_vibeasr import NoteTaker, RoomListener, Speaker
+from livekit_vibeasr.client.servers import Endpoint
 from livekit_vibeasr.core.audio import to_samples, to_seconds
 from livekit_vibeasr.engines.base import OfflineResult
 from livekit_vibeasr.notes.minutes import load_minutes
 from livekit_vibeasr.notes.offline import run
-from livekit_vibeasr.stt.options import Endpoint
 from tests.notes.support import (
     FINAL,
     LIVE,
@@ -138,9 +138,7 @@ async def test_speech_that_no_model_can_do_leaves_the_pass_unfinished(tmp_path):
         folder = await recorded(server.url, tmp_path, {"ana": script(0.5, "one two six ten yes")})
         forget_live_text(folder)
         server.engine.failures = [RuntimeError()] * 10
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(run.client, "RETRY_S", (0.01,) * 3)
-            failed = await finish(server.url, folder)
+        failed = await finish(server.url, folder)
         server.engine.failures.clear()
         await until(lambda: not server.fault)
         again = await finish(server.url, folder)

@@ -13,7 +13,7 @@ from livekit_vibeasr.core.protocol import Segment
 from livekit_vibeasr.engines.base import Decoded
 from livekit_vibeasr.room.subscription import MAX_UNREAD, Subscription
 from tests.support.listening import Heard, listening
-from tests.support.serving import free_port, serve, tone_stt, transcribe, until
+from tests.support.serving import free_port, retry_at_once, serve, tone_stt, transcribe, until
 from tests.support.streams import Recorded
 from tests.support.tones import LoudnessVAD, ToneEngine, say, script
 
@@ -58,8 +58,8 @@ async def test_playing_to_a_server_that_was_never_there_is_an_error():
 
 
 async def test_a_minute_of_speech_during_an_outage_arrives_afterwards_as_replayed(monkeypatch):
-    monkeypatch.setattr("livekit_vibeasr.stt.transcriber.REPLAYED_AFTER_S", 0.0)
-    monkeypatch.setattr("livekit_vibeasr.room.channel.RETRY_S", (0.005,))
+    monkeypatch.setattr("livekit_vibeasr.client.session.REPLAYED_AFTER_S", 0.0)
+    retry_at_once(monkeypatch)
     port = free_port()
     async with contextlib.aclosing(RoomListener(tone_stt(f"ws://127.0.0.1:{port}"))) as listener:
         heard, feed = Heard(listener), listener.add_track(ANA, "track")

@@ -9,9 +9,9 @@ from livekit.agents.testing import fake_job_context
 
 from benchmarks.compose import Echo, leak, read_audio
 from livekit_vibeasr import RoomListener
+from livekit_vibeasr.client.frames import to_frame
 from livekit_vibeasr.core.audio import to_pcm, to_samples
 from livekit_vibeasr.room.reader import GRACE_S, TrackReader
-from livekit_vibeasr.stt.frames import to_frame
 from tests.support.listening import Heard, listening
 from tests.support.rooms import LocalStage, ServerStage
 from tests.support.serving import serve, tone_stt, until

@@ -12,9 +12,9 @@ from livekit_vibeasr.bench.ramp import Bench, Step, search
 from livekit_vibeasr.bench.speech import MAX_CLIP, find_clips
 from livekit_vibeasr.cli import main
 from livekit_vibeasr.cli.demo import TRACKS
+from livekit_vibeasr.client.servers import Endpoint
 from livekit_vibeasr.core.protocol import Open
 from livekit_vibeasr.media import read_audio
-from livekit_vibeasr.stt.options import Endpoint
 from tests.support.serving import free_port, serve
 from tests.support.tones import ToneEngine, say, silence
 

@@ -7,9 +7,9 @@ import pytest
 import soxr
 
 from livekit_vibeasr import STT, WebRTCVAD
+from livekit_vibeasr.client.vad import _Inline
 from livekit_vibeasr.core.audio import to_pcm, to_samples
 from livekit_vibeasr.engines.base import Priority
-from livekit_vibeasr.stt.vad import _Inline
 from tests.support.serving import serve, tone_stt, until
 from tests.support.streams import Recorded, finals_of
 from tests.support.tones import LoudnessVAD, ToneEngine, frames, say, script, silence

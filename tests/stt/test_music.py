@@ -22,7 +22,7 @@ async def test_doubtful_sounds_in_music_do_not_reach_the_model(data, monkeypatch
         return engine.streams[0].finished
 
     with_doubt = await count_utterances()
-    monkeypatch.setattr("livekit_vibeasr.stt.detector.CERTAIN", 0.5)
+    monkeypatch.setattr("livekit_vibeasr.client.speech.CERTAIN", 0.5)
     assert with_doubt < await count_utterances()
 
 

@@ -4,6 +4,7 @@ import asyncio
 import socket
 
 from livekit_vibeasr import STT, RoomListener, Speaker
+from livekit_vibeasr.client import retry
 from livekit_vibeasr.server import Server
 
 from .tones import LoudnessVAD
@@ -12,6 +13,24 @@ from .tones import LoudnessVAD
 def serve(engine, port=0, **options):
     """Use with `async with`."""
     return Server(engine, port=port, **options)
+
+
+def retry_at_once(monkeypatch):
+    for policy in (retry.LIVE, retry.PLAYBACK, retry.FINAL_PASS):
+        monkeypatch.setattr(policy, "longest_pause_s", 0.005)
+
+
+def limit_retries(monkeypatch, count):
+    """Have the final pass give up after this many retries in a row, however long they take."""
+    retry_at_once(monkeypatch)
+    decide = retry.Backoff.next_pause_s
+
+    def limited(self, error, **known):
+        if self._policy is retry.FINAL_PASS and self.failures >= count:
+            raise error
+        return decide(self, error, **known)
+
+    monkeypatch.setattr(retry.Backoff, "next_pause_s", limited)
 
 
 def free_port():

@@ -7,8 +7,8 @@ import numpy as np
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, llm, tts, utils
 from livekit.agents.voice import io
 
+from livekit_vibeasr.client.frames import to_frame
 from livekit_vibeasr.core.audio import SAMPLE_RATE, to_samples
-from livekit_vibeasr.stt.frames import to_frame
 
 
 class ScriptedLLM(llm.LLM):

@@ -8,7 +8,6 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from ...core.text import SENTENCE_END, UNSPACED, word_keys
 from ...core.transcript import Span, Spans, Speaker
 from ...core.voices import Voice
-from ...room.channel import on_microphone
 from ..folder.journal import Journal
 from ..folder.records import Missed, Said, Track, Transcript
 from .doubles import drop_doubles
@@ -45,7 +44,7 @@ class Draft:
         return Said(
             identity=track.identity,
             track_id=track.id,
-            name=on_microphone(owner, voice).name,
+            name=(owner.with_voice(voice.id, voice.name) if voice else owner).name,
             voice=voice.id if voice else None,
             start_s=round(span[0], 3),
             end_s=round(span[1], 3),

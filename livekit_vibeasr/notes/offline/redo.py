@@ -1,26 +1,18 @@
 """Has the live model decode recorded speech again, with no time pressure."""
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 
-from livekit.agents import APIConnectOptions
-from livekit.agents.utils import aio
-
-from ...core.audio import to_samples, to_seconds
-from ...core.transcript import Span
+from ...client.options import Options
+from ...client.retry import FINAL_PASS
+from ...client.transcriber import transcribe
+from ...core.audio import Pcm, to_samples
+from ...core.transcript import Span, Utterance
 from ...core.voices import VoiceTracker
-from ...stt import events
-from ...stt.options import Options
-from ...stt.transcriber import Transcriber
 from ..folder.audio import Reader
 from ..folder.records import Stored
 from ..threads import in_thread
-from .client import retrying
 from .plan import Piece
-
-_PATIENT = APIConnectOptions(timeout=300.0, liveness_timeout=30.0)
-_BACKLOG_S = 180.0
 
 
 class Phrase(Stored):
@@ -43,48 +35,25 @@ async def redo(
     options: Options, voices: VoiceTracker, reader: Reader, pieces: Sequence[Piece]
 ) -> Redone:
     """Decode pieces of one track, in order."""
-    models: list[str | None] = [None]
-    phrases, lost = list[Phrase](), list[Span]()
-
-    def collect(event: events.Event) -> None:
-        match event:
-            case events.Connected(model):
-                models.append(model.name)
-            case events.Transcript("final"):
-                phrases.extend(map(_phrase, event.phrases))
-            case events.Lost(start, end):
-                lost.append(Span(to_seconds(start), to_seconds(end)))
-
-    options = replace(options, interims=False, recorded=True)
-    transcriber = Transcriber(options, voices, collect, backlog_s=_BACKLOG_S)
-    tasks = [
-        asyncio.create_task(_feed(transcriber, reader, pieces)),
-        asyncio.create_task(retrying(lambda: transcriber.run(_PATIENT))),
-    ]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        await aio.cancel_and_wait(*tasks)
-        await transcriber.aclose()
-    return Redone(model=models[-1], phrases=phrases, lost=lost)
+    options = replace(options, recorded=True)
+    heard = await transcribe(_audio(reader, pieces), options, voices, retry=FINAL_PASS)
+    model = heard.model.name if heard.model else None
+    phrases = list(map(_phrase, heard.finals))
+    return Redone(model=model, phrases=phrases, lost=[gap.span for gap in heard.gaps])
 
 
-async def _feed(transcriber: Transcriber, reader: Reader, pieces: Sequence[Piece]) -> None:
+async def _audio(reader: Reader, pieces: Sequence[Piece]) -> AsyncIterator[tuple[int, Pcm]]:
     for piece in pieces:
-        if to_samples(piece.start_s) > transcriber.position:
-            transcriber.jump(to_samples(piece.start_s))
+        offset = to_samples(piece.start_s)
         audio = reader.pieces(piece.track, piece.start_s, piece.end_s)
         while (pcm := await in_thread(next, audio, None)) is not None:
-            transcriber.push(pcm)
-            await transcriber.wait_for_room()
-    transcriber.end_input()
+            yield offset, pcm
+            offset += len(pcm)
 
 
-def _phrase(phrase: events.Phrase) -> Phrase:
+def _phrase(final: Utterance) -> Phrase:
+    voice, name = final.speaker.voice, final.speaker.name
+    enrolled = name if voice and name != voice else None
     return Phrase(
-        text=phrase.text,
-        start_s=to_seconds(phrase.start),
-        end_s=to_seconds(phrase.end),
-        voice=phrase.voice.id if phrase.voice else None,
-        name=phrase.voice.name if phrase.voice else None,
+        text=final.text, start_s=final.start_s, end_s=final.end_s, voice=voice, name=enrolled
     )

@@ -9,12 +9,14 @@ from functools import partial
 
 from livekit.agents import APIStatusError
 
+from ...client.offline import list_models, transcribe_file
+from ...client.options import tidy_keyterms
+from ...client.servers import Endpoint
+from ...client.vad import DefaultVAD
 from ...core.offline import MAX_DURATION_S, MAX_PROMPT_CHARS, UNKNOWN_SPEAKER, Transcription
 from ...core.transcript import Span, Spans
 from ...core.voices.embeddings import EmbeddingStats
-from ...stt.options import Endpoint, tidy
 from ...stt.plugin import STT
-from ...stt.vad import DefaultVAD
 from ..folder.audio import Reader, Recording
 from ..folder.journal import Journal
 from ..folder.meeting import Meeting
@@ -74,7 +76,7 @@ class OfflinePass:
         self._failures: list[str] = []
         header = meeting.header
         # Neither `user_8f3a` nor `Caller 2` is a name that anyone says.
-        names = tidy(n for n in journal.names.values() if not set(n) & set("_0123456789"))
+        names = tidy_keyterms(n for n in journal.names.values() if not set(n) & set("_0123456789"))
         self._options = replace(
             stt.options,
             vad=self._vad,
@@ -83,7 +85,7 @@ class OfflinePass:
             hints=names,
             shared_mic=False,
         )
-        context = [", ".join(tidy([*names, *header.keyterms])), header.agenda]
+        context = [", ".join(tidy_keyterms([*names, *header.keyterms])), header.agenda]
         self._prompt = "\n".join(filter(None, context))[:MAX_PROMPT_CHARS]
 
     async def run(self) -> None:
@@ -95,7 +97,7 @@ class OfflinePass:
         if not self._recording.tracks:
             return
         endpoint = self._offline or self._options.endpoint
-        model = await client.offline_model(endpoint)
+        model = (await list_models(endpoint)).offline
         if self._offline and not model:
             raise PassFailed(f"{endpoint} serves no offline model: give it --offline-model")
         personal, shared = await self._find_pieces(whole=model is not None)
@@ -154,7 +156,7 @@ class OfflinePass:
         async def ask() -> _Reply:
             logger.info("%s is reading %.0f s of audio", model, part.length_s)
             async with client.encoded(self._reader, part, self._progress.path) as file:
-                reply = await client.transcribe(endpoint, file, self._prompt, part.shared_mic)
+                reply = await transcribe_file(endpoint, file, self._prompt, part.shared_mic)
             return _Reply(reply=reply)
 
         try:

@@ -8,12 +8,10 @@ import numpy as np
 import numpy.typing as npt
 from livekit.agents.vad import VAD
 
+from ...client.speech import find_speech
 from ...core.audio import Pcm, to_samples, to_seconds
 from ...core.echo import BLOCK_SAMPLES
 from ...core.transcript import Span, Spans
-from ...stt.detector import Detector
-from ...stt.outbox import Outbox, Pending
-from ...stt.segmenter import Segmenter
 from ..folder.audio import PIECE_S, Reader, Recording
 from ..folder.records import Stored, Track
 from ..threads import in_thread
@@ -83,20 +81,9 @@ async def _speech(pcm: Pcm, vad: VAD) -> list[Span]:
         return []
     noise = float(np.percentile(power, 10))
     sound = _where(power > np.clip(_OVER_NOISE * noise, _QUIETEST_SOUND, _LOUDEST_NOISE), 0.0)
-    speech: list[Span] = []
-    outbox = Outbox(len(pcm) + 1)
-
-    def closed(utterance: Pending) -> None:
-        speech.append(Span(to_seconds(utterance.speech_start), to_seconds(utterance.speech_end)))
-
-    detector = Detector(vad, Segmenter(outbox, _ENDPOINT_S, closed), lambda: None, lambda: None)
-    for start_s, end_s in Spans((low - _MARGIN_S, high + _MARGIN_S) for low, high in sound):
-        start = max(0, to_samples(start_s))
-        detector.jump(start)
-        detector.push(pcm[start : to_samples(end_s)])
-    detector.end_input()
-    await detector.run()
-    return speech
+    widened = Spans((max(0.0, low - _MARGIN_S), high + _MARGIN_S) for low, high in sound)
+    pieces = [(to_samples(low), pcm[to_samples(low) : to_samples(high)]) for low, high in widened]
+    return [stretch.span for stretch in await find_speech(pieces, vad, _ENDPOINT_S)]
 
 
 def _power(pcm: Pcm) -> npt.NDArray[np.float32]:

@@ -10,9 +10,9 @@ from livekit.agents import AgentSession, ConversationItemAddedEvent
 from livekit.agents.llm import ChatMessage
 from livekit.agents.voice import io
 
+from ...client.frames import FrameInput
 from ...core.audio import Pcm, Tape, to_samples, to_seconds
 from ...core.transcript import Speaker, Utterance
-from ...stt.frames import Converter
 from ..folder.records import Track
 from .files import Block
 from .recorder import Recorder
@@ -86,8 +86,8 @@ class _Output(io.AudioOutput):
         )
         self._played = played
         self._now = now
-        self._converter = Converter()
         self._unplayed = Tape()
+        self._frames = FrameInput(self._unplayed.append)
         self._offset = 0
         self._started = self._paused = False
         self._recording = True
@@ -106,13 +106,13 @@ class _Output(io.AudioOutput):
     async def capture_frame(self, frame: rtc.AudioFrame) -> None:
         self._catch_up()
         if self._recording:
-            self._unplayed.append(self._converter.convert(frame))
+            self._frames.push(frame)
         await self._sink.capture_frame(frame)
         await super().capture_frame(frame)
 
     def flush(self) -> None:
         super().flush()
-        self._unplayed.append(self._converter.flush())
+        self._frames.flush()
         self._sink.flush()
 
     def clear_buffer(self) -> None:
@@ -173,5 +173,6 @@ class _Output(io.AudioOutput):
             self._offset += len(pcm)
 
     def _reset(self) -> None:
-        self._converter, self._unplayed, self._started = Converter(), Tape(), False
+        self._unplayed, self._started = Tape(), False
+        self._frames = FrameInput(self._unplayed.append)
         self._tick()

@@ -7,7 +7,7 @@ from typing import Literal
 
 from ...core.audio import Pcm, to_samples, to_seconds
 from ...core.transcript import Span, Spans, Speaker, Utterance
-from ...room.roster import is_set
+from ...room.participants import is_set
 from ..folder.records import Cause, Ended, LiveModel, Missed, Presence, Said, Switch, Track
 from .files import Block
 from .writer import Writer

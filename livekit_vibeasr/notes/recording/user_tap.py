@@ -8,13 +8,11 @@ from livekit.agents import AgentSession, UserInputTranscribedEvent, UserStateCha
 from livekit.agents.voice import io
 from livekit.agents.voice.events import EventTypes
 
-from ...core.audio import to_samples
+from ...client.frames import FrameInput
+from ...core.audio import Pcm, to_samples
 from ...core.transcript import Speaker, Utterance
-from ...core.voices import Voice
 from ...room import clock
-from ...room.channel import on_microphone
-from ...room.roster import Roster
-from ...stt.frames import Converter
+from ...room.participants import Roster
 from ...stt.plugin import STT
 from ..folder.records import Track
 from .files import Block
@@ -43,7 +41,7 @@ class UserTap:
         self._recorder = recorder
         self._roster = Roster(None, frozenset(), frozenset(), frozenset(), screen_share=False)
         self._speaker = _UNLINKED
-        self._converter = Converter()
+        self._frames = FrameInput(self._on_audio)
         self._clock = clock.TrackClock()
         self._input: _Input | None = None
         self._allowed = True
@@ -92,10 +90,13 @@ class UserTap:
         has_left = self._room and speaker.identity not in self._room.remote_participants
         if speaker is _UNLINKED or not has_left:
             self._recorder.present(speaker)
-        now = to_samples(self._recorder.now_s)
-        self._record(self._clock.push(self._converter.convert(frame), now))
+        self._frames.push(frame)
+
+    def _on_audio(self, pcm: Pcm) -> None:
+        self._record(self._clock.push(pcm, to_samples(self._recorder.now_s)))
 
     def _flush(self) -> None:
+        self._frames.flush()
         self._record(self._clock.flush(to_samples(self._recorder.now_s)))
 
     def _record(self, blocks: list[clock.Block]) -> None:
@@ -133,8 +134,8 @@ class UserTap:
             self._last_span = self._final_at_s, now_s
         self._start_s, self._end_s = now_s if self._speaking else None, None
         self._final_at_s = now_s
-        voice = Voice(event.speaker_id) if event.speaker_id and self._shared_mic else None
-        speaker = on_microphone(self._speaker, voice)
+        voice = event.speaker_id if self._shared_mic else None
+        speaker = self._speaker.with_voice(voice) if voice else self._speaker
         stt = stt_of(self._session)
         self._recorder.use_model(stt.model if stt else None)
         start_s, end_s = self._last_span

@@ -15,10 +15,9 @@ from livekit.agents import (
 
 from ..core import protocol
 from ..core.protocol import Audio, ClientMessage, Error, Open, Ready, ServerMessage
-from .options import Endpoint
+from .servers import Endpoint
 
 _REMEDIES = {
-    401: "give its key in api_key= or VIBEASR_API_KEY",
     403: "check any proxy in between",
     404: f"check that it is `vibeasr serve`, with protocol version {protocol.VERSION}",
     503: "it is loading or stopping, or its engine has failed, so wait or see its log",
@@ -34,6 +33,8 @@ class ConnectionLost(APIConnectionError):
 
 
 class Socket:
+    """Sends and receives the protocol's messages on an open WebSocket."""
+
     ready: Ready
 
     def __init__(self, socket: aiohttp.ClientWebSocketResponse, endpoint: Endpoint) -> None:
@@ -71,8 +72,17 @@ async def connect(
     endpoint: Endpoint, opening: Open, options: APIConnectOptions
 ) -> AsyncIterator[Socket]:
     """Open a stream. Whatever is raised while it is open is translated too."""
+    aborts = AsyncExitStack()
+
+    async def abort_at_exit(_: object, __: object, request: aiohttp.TraceRequestEndParams) -> None:
+        # aiohttp's own close waits, with no limit, for the peer to read what is unsent.
+        if (connection := request.response.connection) and connection.transport:
+            aborts.callback(connection.transport.abort)
+
+    tracing = aiohttp.TraceConfig()
+    tracing.on_request_end.append(abort_at_exit)
     try:
-        async with aiohttp.ClientSession() as session, AsyncExitStack() as stack:
+        async with aiohttp.ClientSession(trace_configs=[tracing]) as session, aborts:
             async with asyncio.timeout(options.timeout):
                 # aiohttp waits half as long again for the answer to a ping.
                 raw = await session.ws_connect(
@@ -80,9 +90,6 @@ async def connect(
                     headers=endpoint.headers,
                     heartbeat=options.liveness_timeout * 2 / 3,
                 )
-                # aiohttp's own close waits, with no limit, for the peer to read what is unsent.
-                if (connection := raw._response.connection) and connection.transport:
-                    stack.callback(connection.transport.abort)
                 socket = Socket(raw, endpoint)
                 await socket.send(opening)
                 if not isinstance(ready := await socket.receive(), Ready):
@@ -93,12 +100,14 @@ async def connect(
         raise
     except Exception as error:
         # With no cause chained, LiveKit's last error after its retries quotes this message.
-        raise _explain(error, f"the model server at {endpoint}") from None
+        raise _explain(error, endpoint) from None
 
 
-def _explain(error: Exception, server: str) -> APIError:
+def _explain(error: Exception, endpoint: Endpoint) -> APIError:
+    server = f"the model server at {endpoint}"
     if isinstance(error, aiohttp.ClientResponseError):
-        remedy = _REMEDIES.get(error.status, "check that it is `vibeasr serve`, and running")
+        remedies = _REMEDIES | {401: f"give its key in {endpoint.key_setting}"}
+        remedy = remedies.get(error.status, "check that it is `vibeasr serve`, and running")
         return APIStatusError(
             f"{server} answered HTTP {error.status}: {remedy}", status_code=error.status
         )

@@ -3,8 +3,8 @@ import stat
 
 import pytest
 
+from livekit_vibeasr.client.enrolment import forget_voice, is_enrolled, load_voices, save_voice
 from livekit_vibeasr.core.voices import Voiceprint
-from livekit_vibeasr.stt.enrolment import forget_voice, is_enrolled, load_voices, save_voice
 
 
 def person(name, embedding=(0.6, 0.8)):

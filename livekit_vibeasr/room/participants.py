@@ -1,21 +1,22 @@
-"""Follows a room's participants and tracks.
+"""Whom in a room to listen to, what to call them, and following them as they come and go.
 
-Every event leads to the same comparison of the room with what is being heard, so neither the
+Every room event leads to the same comparison of the room with what is being heard, so neither the
 order of events nor a missed one matters.
 """
 
 import asyncio
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from livekit import rtc
+from livekit.agents.utils import aio
 
 from ..core.transcript import Speaker
-from .feed import Feed
 from .reader import GRACE_S, TrackReader
-from .roster import Roster
+from .synchronizer import Feed
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +35,74 @@ _CHANGES: tuple[rtc.room.EventTypes, ...] = (
 )
 
 
-class Meeting(Protocol):
+SHARED_MIC_ATTRIBUTE = "vibeasr.shared_mic"
+
+DEFAULT_KINDS = (
+    rtc.ParticipantKind.PARTICIPANT_KIND_STANDARD,
+    rtc.ParticipantKind.PARTICIPANT_KIND_SIP,
+    rtc.ParticipantKind.PARTICIPANT_KIND_CONNECTOR,
+)
+
+# Bots often publish without naming a source.
+_MICROPHONES = (rtc.TrackSource.SOURCE_MICROPHONE, rtc.TrackSource.SOURCE_UNKNOWN)
+_PHONE_NUMBER = re.compile(r"\d(?:[ ().-]*\d){6}")
+
+
+def identities(names: Iterable[str]) -> frozenset[str]:
+    if isinstance(names, str):
+        raise TypeError(f"give a list of identities, such as [{names!r}]")
+    return frozenset(names)
+
+
+def is_set(speaker: Speaker, attribute: str) -> bool:
+    return speaker.attributes.get(attribute, "").strip().lower() in ("true", "1", "yes", "on")
+
+
+@dataclass
+class Roster:
+    """A listener's choice of participants and tracks, and the names that it has given callers."""
+
+    listen_to: frozenset[str] | None
+    ignore: frozenset[str]
+    shared_mics: frozenset[str]
+    kinds: frozenset[int]
+    screen_share: bool
+    _callers: dict[str, str] = field(default_factory=dict)
+
+    def admits(self, participant: rtc.RemoteParticipant) -> bool:
+        identity = participant.identity
+        if identity in self.ignore:
+            return False
+        if self.listen_to is not None:
+            return identity in self.listen_to
+        is_avatar = "lk.publish_on_behalf" in participant.attributes
+        return participant.kind in self.kinds and not is_avatar
+
+    def wants(self, publication: rtc.RemoteTrackPublication) -> bool:
+        if publication.source == rtc.TrackSource.SOURCE_SCREENSHARE_AUDIO:
+            return self.screen_share
+        return publication.kind == rtc.TrackKind.KIND_AUDIO and publication.source in _MICROPHONES
+
+    def shares_microphone(self, speaker: Speaker) -> bool:
+        return speaker.identity in self.shared_mics or is_set(speaker, SHARED_MIC_ATTRIBUTE)
+
+    def speaker(self, participant: rtc.RemoteParticipant) -> Speaker:
+        """A name reaches captions, prompts and minutes, so a phone number is never one."""
+        identity = participant.identity
+        name = " ".join(participant.name.split()) or identity
+        is_caller = participant.kind == rtc.ParticipantKind.PARTICIPANT_KIND_SIP
+        if is_caller and _PHONE_NUMBER.search(name):
+            name = self._callers.setdefault(identity, f"Caller {len(self._callers) + 1}")
+        return Speaker(identity, name, attributes=dict(participant.attributes))
+
+    def is_spoken_name(self, speaker: Speaker) -> bool:
+        """Whether the name is worth a keyterm, unlike `user_8f3a` or `Caller 2`."""
+        return speaker.name != self._callers.get(speaker.identity) and (
+            speaker.name != speaker.identity or speaker.name.replace(" ", "").isalpha()
+        )
+
+
+class Listener(Protocol):
     """The listener, as the watcher sees it."""
 
     def note_present(self, speaker: Speaker) -> None: ...
@@ -53,15 +121,17 @@ class _Reading:
 
 
 class RoomWatcher:
-    def __init__(self, room: rtc.Room, roster: Roster, meeting: Meeting) -> None:
+    """Keeps a reader on each wanted track of a room, and tells the listener who is present."""
+
+    def __init__(self, room: rtc.Room, roster: Roster, listener: Listener) -> None:
         self._room = room
         self._roster = roster
-        self._meeting = meeting
+        self._listener = listener
         self._present: set[str] = set()
         self._leaving: dict[str, asyncio.TimerHandle] = {}
         self._readers: dict[rtc.Track, _Reading] = {}
         self._unreadable: set[rtc.Track] = set()
-        self._closing: set[asyncio.Task[None]] = set()
+        self._closing = aio.TaskSet()
         self._reconnecting = False
         self._handlers: dict[rtc.room.EventTypes, Callable[..., None]] = {
             **dict.fromkeys(_CHANGES, self.rescan),
@@ -100,7 +170,7 @@ class RoomWatcher:
         self._cancel_leaving()
         for track in list(self._readers):
             self._stop(track, 0.0)
-        await asyncio.gather(*self._closing)
+        await asyncio.gather(*self._closing.tasks)
 
     def _is_published(self, track: rtc.Track) -> bool:
         return any(
@@ -114,7 +184,7 @@ class RoomWatcher:
             if leaving := self._leaving.pop(participant.identity, None):
                 leaving.cancel()
             self._present.add(participant.identity)
-            self._meeting.note_present(self._roster.speaker(participant))
+            self._listener.note_present(self._roster.speaker(participant))
         if not self._reconnecting:
             absent = self._present - {participant.identity for participant in admitted}
             for identity in absent - self._leaving.keys():
@@ -124,7 +194,7 @@ class RoomWatcher:
     def _leave(self, identity: str) -> None:
         del self._leaving[identity]
         self._present.remove(identity)
-        self._meeting.note_absent(identity)
+        self._listener.note_absent(identity)
 
     def _cancel_leaving(self) -> None:
         while self._leaving:
@@ -137,11 +207,13 @@ class RoomWatcher:
         heard_as: rtc.RemoteParticipant | None,
     ) -> None:
         if heard_as:
-            feed = self._meeting.add_track(self._roster.speaker(heard_as), publication.sid)
+            feed = self._listener.add_track(self._roster.speaker(heard_as), publication.sid)
         else:
-            feed = self._meeting.add_reference()
+            feed = self._listener.add_reference()
         try:
-            reader = TrackReader(track, muted=publication.muted, push=feed.push, flush=feed.flush)
+            reader = TrackReader(
+                track, muted=publication.muted, push=feed.push_frame, flush=feed.flush
+            )
         except Exception:
             logger.exception("Track %s cannot be read", publication.sid)
             self._unreadable.add(track)
@@ -158,9 +230,7 @@ class RoomWatcher:
             finally:
                 reading.feed.close()
 
-        task = asyncio.create_task(stop(self._readers.pop(track)))
-        self._closing.add(task)
-        task.add_done_callback(self._closing.discard)
+        self._closing.create_task(stop(self._readers.pop(track)))
 
     def _on_muted(self, _: rtc.Participant, publication: rtc.TrackPublication) -> None:
         if publication.track in self._readers:

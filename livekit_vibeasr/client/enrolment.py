@@ -6,13 +6,13 @@ import tempfile
 import unicodedata
 from pathlib import Path
 
-from livekit.agents import DEFAULT_API_CONNECT_OPTIONS
 from pydantic import TypeAdapter, ValidationError
 
-from ..core.audio import Pcm, to_seconds
+from ..core.audio import Pcm
 from ..core.voices import Voiceprint, VoiceTracker
-from .options import Endpoint, Options
-from .transcriber import Transcriber
+from .options import Options
+from .servers import Endpoint
+from .transcriber import transcribe
 from .vad import DefaultVAD
 
 _SUFFIX = ".voice.json"
@@ -27,16 +27,7 @@ async def hear_voice(name: str, pcm: Pcm, endpoint: Endpoint) -> Voiceprint:
         APIError: The server refused, or was not reached.
     """
     tracker = VoiceTracker()
-    options = Options(endpoint, DefaultVAD(), shared_mic=True, interims=False)
-    transcriber = Transcriber(
-        options, tracker, lambda event: None, backlog_s=to_seconds(len(pcm) + 1)
-    )
-    transcriber.push(pcm)
-    transcriber.end_input()
-    try:
-        await transcriber.run(DEFAULT_API_CONNECT_OPTIONS)
-    finally:
-        await transcriber.aclose()
+    await transcribe(pcm, Options(endpoint, DefaultVAD(), shared_mic=True), tracker)
     return tracker.voiceprint(name)
 
 

@@ -8,7 +8,7 @@ import urllib.request
 from livekit.agents import AgentServer
 
 from ..core.protocol import HEALTH_PATH, Health
-from .options import Endpoint
+from .servers import Endpoint
 
 logger = logging.getLogger(__name__)
 

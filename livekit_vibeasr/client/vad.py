@@ -11,9 +11,9 @@ import webrtcvad
 from livekit import rtc
 from livekit.agents import inference, vad
 
-from ..core.audio import SAMPLE_RATE, Tape, to_pcm, to_waveform
-from .frames import Converter, to_frame
-from .segmenter import PAUSE_S
+from ..core.audio import SAMPLE_RATE, Pcm, Tape, to_pcm, to_waveform
+from ..core.endpointing import PAUSE_S
+from .frames import FrameInput, to_frame
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,7 +25,7 @@ _MAX_BUFFERED_S = 60
 
 
 class _Inline(Executor):
-    """Silero judges a window in far less time than handing it to a thread takes."""
+    """Runs work at once. Silero judges a window in less time than a hand-over to a thread takes."""
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         result: Future[T] = Future()
@@ -34,7 +34,7 @@ class _Inline(Executor):
 
 
 class DefaultVAD(inference.VAD):
-    """LiveKit's bundled Silero. It alone is known to find nothing in very quiet audio."""
+    """LiveKit's bundled Silero. The speech detector knows its habits, and no other VAD's."""
 
     def __init__(self) -> None:
         super().__init__(min_silence_duration=PAUSE_S, executor=_Inline())
@@ -81,30 +81,29 @@ class _WebRTCStream(vad.VADStream):
         self._parent = parent
 
     async def _main_task(self) -> None:
-        run = _Run(self._parent, self._event_ch.send_nowait)
+        run = _WebRTCState(self._parent, self._event_ch.send_nowait)
         async for item in self._input_ch:
             if isinstance(item, rtc.AudioFrame):
-                run.push(item)
+                run.input.push(item)
             else:
-                run = _Run(self._parent, self._event_ch.send_nowait)
+                run = _WebRTCState(self._parent, self._event_ch.send_nowait)
 
 
-class _Run:
+class _WebRTCState:
     """The detector's state between two flushes. Durations count windows."""
 
     def __init__(self, options: WebRTCVAD, emit: Callable[[vad.VADEvent], None]) -> None:
         self._options = options
         self._emit = emit
         self._detector = webrtcvad.Vad(options.mode)
-        self._converter = Converter()
+        self.input = FrameInput(self._push)
         self._resampler = soxr.ResampleStream(SAMPLE_RATE, _WEBRTC_RATE, 1, quality="LQ")
         self._heard = Tape()
         self._narrow = Tape()
         self._speaking = False
         self._windows = self._changed_at = self._speech = self._silence = 0
 
-    def push(self, frame: rtc.AudioFrame) -> None:
-        pcm = self._converter.convert(frame)
+    def _push(self, pcm: Pcm) -> None:
         self._heard.append(pcm)
         self._narrow.append(to_pcm(self._resampler.resample_chunk(to_waveform(pcm))))
         size = round(_WINDOW_S * _WEBRTC_RATE)

@@ -1,0 +1,76 @@
+"""A stream's settings, checked once."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from livekit.agents.vad import VAD
+
+from ..core.endpointing import PAUSE_S
+from ..core.protocol import MAX_KEYTERM_CHARS, MAX_KEYTERMS, Open
+from .servers import Endpoint
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings that `STT` documents, and those that a room or a recording adds.
+
+    Attributes:
+        hints: Keyterms from a session or a room. They come after the user's own `keyterms`.
+        recorded: The audio is not live, so the server may put other streams first.
+    """
+
+    endpoint: Endpoint
+    vad: VAD | None
+    language: str | None = None
+    keyterms: tuple[str, ...] = ()
+    hints: tuple[str, ...] = ()
+    shared_mic: bool = False
+    keep_context: bool = False
+    interims: bool = True
+    recorded: bool = False
+    endpoint_s: float = 0.5
+
+    def __post_init__(self) -> None:
+        if not PAUSE_S <= self.endpoint_s <= 10:
+            raise ValueError(f"endpoint_s must be between {PAUSE_S} and 10 seconds")
+        if len(self.keyterms) > MAX_KEYTERMS or not all(map(_fits, self.keyterms)):
+            raise ValueError(
+                f"give at most {MAX_KEYTERMS} keyterms, of {MAX_KEYTERM_CHARS} characters each, "
+                "in valid Unicode"
+            )
+        Open(language=self.language)  # A bad language is refused now, and not on connecting.
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether all audio is sent, and the model's own chunks take the place of utterances."""
+        return self.vad is None
+
+    @property
+    def opening(self) -> Open:
+        return Open(
+            keyterms=tidy_keyterms([*self.keyterms, *filter(_fits, self.hints)])[:MAX_KEYTERMS],
+            language=self.language,
+            shared_mic=self.shared_mic,
+            keep_context=self.keep_context,
+            cadence="continuous" if self.is_continuous else "utterance",
+            interims=self.interims,
+            recorded=self.recorded,
+        )
+
+
+def tidy_keyterms(keyterms: Iterable[str]) -> tuple[str, ...]:
+    """Drop blank terms and stray white space, and keep the first spelling of each term."""
+    if isinstance(keyterms, str):
+        raise TypeError('keyterms is a list of terms, such as ["Kubernetes", "LiveKit"]')
+    terms: dict[str, str] = {}
+    for term in keyterms:
+        if term := " ".join(term.split()):
+            terms.setdefault(term.casefold(), term)
+    return tuple(terms.values())
+
+
+def _fits(term: str) -> bool:
+    return len(term) <= MAX_KEYTERM_CHARS and not _SURROGATE.search(term)
