@@ -8,7 +8,7 @@ import numpy as np
 from livekit_vibeasr.core.audio import to_pcm, to_samples
 from livekit_vibeasr.core.protocol import ModelInfo
 from livekit_vibeasr.engines.base import Capacity, Counters, Decoded, Vitals
-from livekit_vibeasr.engines.vibevoice.labels import Parser
+from livekit_vibeasr.engines.vibevoice.labels import LabelParser
 
 CHUNK_SAMPLES = 70_400
 WINDOW_SAMPLES = 83_200
@@ -67,7 +67,7 @@ class _Recognizer:
 
     def __init__(self, engine):
         self._engine = engine
-        self._state = self._guessed = (Parser(), (), 0)
+        self._state = self._guessed = (LabelParser(), (), 0)
 
     async def commit_window(self, window):
         self._state, segments = self._read(self._state, window, range(CHUNK_SAMPLES))
@@ -96,7 +96,7 @@ class _Recognizer:
         parser, speakers, num_chunks = state
         fault = self._engine.fault
         if num_chunks == 3 and fault in ("restart", "all"):
-            parser, speakers, num_chunks = Parser(parser.context + 1), (), 0
+            parser, speakers, num_chunks = LabelParser(parser.context + 1), (), 0
         collapsed = fault == "collapse" or (fault == "all" and parser.context % 2)
         text, current = "", parser.label
         for middle, number, speaker, word in self._words(audio):
