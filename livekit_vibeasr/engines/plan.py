@@ -308,13 +308,14 @@ def _count(settings: Mapping[str, Any], name: str, default: int) -> int:
 
 
 def _warning(hardware: Hardware, runtime: Runtime, live: Placement | None) -> str | None:
-    if not hardware.gpu:
-        return hardware.gpu_fault and f"The GPU is not used, because {hardware.gpu_fault}"
+    if hardware.gpu_fault and not hardware.gpu:
+        return f"The GPU is not used, because {hardware.gpu_fault}"
     if not live or live.vllm is not None:
         return None
     if not live.contexts:
-        return "--vllm has no effect on this model" if runtime.vllm else None
-    cause = hardware.compiler_fault if hardware.has_vllm else "install the [vllm] extra"
+        wants_vllm = runtime.engine == "vllm" or runtime.vllm
+        return f"vLLM does not run {live.model}, so transformers does" if wants_vllm else None
+    cause = hardware.compiler_fault if hardware.has_vllm else "install the [vllm] extra for more"
     if cause and not runtime.engine:
-        return f"transformers serves only about two talkers. For more, {cause}"
+        return f"transformers serves only about two talkers: {cause}"
     return None

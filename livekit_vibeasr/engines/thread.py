@@ -20,6 +20,8 @@ _CLOSED = "the engine is closed"
 
 @dataclass(order=True)
 class _Job:
+    """Work for the thread. Jobs sort by priority, and then by arrival."""
+
     priority: Priority
     number: int
     work: Callable[[], Any] = field(compare=False)
@@ -29,7 +31,7 @@ class _Job:
 
 
 class _Abandoned(Exception):
-    pass
+    """Stops a job whose caller was cancelled."""
 
 
 class InferenceThread:

@@ -12,7 +12,7 @@ from ..core.protocol import LIVE_PATH, Health
 
 @contextlib.contextmanager
 def answering_probes(host: str, port: int) -> Iterator[None]:
-    """Answer 200 for liveness and 503 for all else. What was accepted is answered even afterwards.
+    """Answer 200 for liveness and 503 for all else, also on connections that outlast the block.
 
     Raises:
         OSError: The address cannot be used.
@@ -39,6 +39,8 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 class _Loading(BaseHTTPRequestHandler):
+    """Answers every request with the status "loading"."""
+
     timeout = 5.0
 
     def handle(self) -> None:
@@ -57,4 +59,4 @@ class _Loading(BaseHTTPRequestHandler):
     do_HEAD = do_POST = do_GET
 
     def log_message(self, format: str, *args: object) -> None:
-        """Probes are not news."""
+        """Do not log probes, which come every few seconds."""

@@ -14,7 +14,7 @@ from livekit_vibeasr.core.protocol import Open, Word, join_text
 from livekit_vibeasr.engines.base import Priority
 from livekit_vibeasr.engines.parakeet import network
 from livekit_vibeasr.engines.parakeet.int8 import Int8Linear
-from livekit_vibeasr.engines.parakeet.vocabulary import Token, Vocabulary
+from livekit_vibeasr.engines.parakeet.vocabulary import ParakeetVocabulary, TimedToken
 from tests.support.parakeet import parakeet
 
 normalise = BasicTextNormalizer()
@@ -97,17 +97,17 @@ async def test_real_speech_is_transcribed(data, name, language):
 
 
 def test_a_language_bars_other_scripts_but_never_latin():
-    vocabulary = Vocabulary(["<unk>", "▁the", "▁да", "▁ναι", "é", "7", "?"])
+    vocabulary = ParakeetVocabulary(["<unk>", "▁the", "▁да", "▁ναι", "é", "7", "?"])
 
-    assert vocabulary.outside("LATIN") == [2, 3]
-    assert vocabulary.outside("CYRILLIC") == [3]
+    assert vocabulary.foreign_tokens("LATIN") == [2, 3]
+    assert vocabulary.foreign_tokens("CYRILLIC") == [3]
 
 
 def test_punctuation_joins_its_word_without_lengthening_it():
-    vocabulary = Vocabulary(["▁Hel", "lo", ".", "<unk>", "▁", "7"])
-    tokens = [Token(number, 10 * number, 10 * number + 5) for number in range(6)]
+    vocabulary = ParakeetVocabulary(["▁Hel", "lo", ".", "<unk>", "▁", "7"])
+    tokens = [TimedToken(number, 10 * number, 10 * number + 5) for number in range(6)]
 
-    assert vocabulary.spell(tokens) == [
+    assert vocabulary.to_words(tokens) == [
         Word(text="Hello.", start=0, end=15),
         Word(text="7", start=40, end=55),
     ]

@@ -1,9 +1,15 @@
-"""What every track sounded like over the last 0.8 s."""
+"""The spectrum of every track over the last 0.8 s."""
+
+from typing import ClassVar
 
 import numpy as np
+import numpy.typing as npt
 
 from ..audio import SAMPLE_RATE, Waveform
-from .table import Flags, Floats, Ints, Table
+
+Floats = npt.NDArray[np.float32]
+Flags = npt.NDArray[np.bool_]
+Ints = npt.NDArray[np.intp]
 
 BLOCK_SAMPLES = 960  # 40 ms
 HISTORY = 20  # blocks
@@ -24,7 +30,7 @@ _VOICE = slice(8, 224)  # 125 to 3,500 Hz, which a telephone keeps too
 _NUM_BINS = _VOICE.stop - _VOICE.start
 _NEAR = np.abs(np.subtract.outer(np.arange(_NUM_BINS), np.arange(_NUM_BINS))) <= 10
 _DETAIL = (np.eye(_NUM_BINS) - _NEAR / _NEAR.sum(axis=0)).astype(np.float32)
-_FAINTEST = _NUM_BINS * 0.2**2  # a pattern of under 1 dB is not scaled up to a full print
+_FAINTEST = _NUM_BINS * 0.2**2  # a pattern of under 1 dB is not scaled up to a full fingerprint
 
 _QUIETEST = 1e-9  # -90 dBFS, one step of 16-bit audio
 _LOUDEST_NOISE = 1e-5  # -50 dBFS; more than this is taken for sound, however steady
@@ -35,15 +41,38 @@ _PEAK_FALL = 0.98  # 2.2 dB a second, while there is sound
 _LOUDEST_FALL = 0.995  # 0.5 dB a second, while there is speech
 
 
-class History(Table):
-    """The first axis is the track. The second, where it is `HISTORY` long, is a block's age."""
+class TrackArrays:
+    """State kept as arrays over all tracks, so that a block takes the same few calls in any room.
+
+    Every attribute is an array with an entry per track along each of `track_axes`.
+    """
+
+    track_axes: ClassVar[tuple[int, ...]]
+
+    def add_track(self) -> None:
+        for name, array in vars(self).items():
+            widths = [(0, int(axis in self.track_axes)) for axis in range(array.ndim)]
+            setattr(self, name, np.pad(array, widths))
+
+    def remove_track(self, index: int) -> None:
+        for name, array in vars(self).items():
+            for axis in self.track_axes:
+                array = np.delete(array, index, axis)
+            setattr(self, name, array)
+
+
+class SpectrumHistory(TrackArrays):
+    """Analyses each track's newest block, and remembers the last `HISTORY` blocks.
+
+    The first axis is the track. The second, where it is `HISTORY` long, is a block's age.
+    """
 
     track_axes = (0,)
 
     def __init__(self) -> None:
         self.samples: Waveform = np.zeros((0, FFT_SAMPLES), np.float32)
         self.live: Flags = np.zeros(0, bool)
-        """Whether the newest block is more than digital silence, which says nothing of a room."""
+        """Whether the newest block is not digital silence. A muted track teaches nothing."""
         self.noise: Floats = np.zeros(0, np.float32)
         self.bands: Floats = np.zeros((0, HISTORY, NUM_BANDS), np.float32)
         """Power per band. A block that is only noise is all zeros, here and below."""
@@ -54,8 +83,8 @@ class History(Table):
         """Whether a block is 15 dB over the noise, and within 15 dB of the track's peak."""
         self.speech: Flags = np.zeros((0, HISTORY), bool)
         """`loud`, less any echo."""
-        self.prints: Floats = np.zeros((0, HISTORY, 2 * _NUM_BINS), np.float32)
-        """The product of two prints says how alike their blocks sound, up to 1."""
+        self.fingerprints: Floats = np.zeros((0, HISTORY, 2 * _NUM_BINS), np.float32)
+        """The product of two fingerprints says how alike their blocks sound, up to 1."""
         self.loudest: Floats = np.zeros((0, NUM_BANDS), np.float32)
         """The most that each band has held in recent speech."""
         self._peak: Floats = np.zeros(0, np.float32)
@@ -65,7 +94,7 @@ class History(Table):
         super().add_track()
         self.noise[-1] = _LOUDEST_NOISE
 
-    def hear(self, audio: Waveform) -> None:
+    def push(self, audio: Waveform) -> None:
         """Take the next block of every track."""
         self.samples[:, :-BLOCK_SAMPLES] = self.samples[:, BLOCK_SAMPLES:]
         self.samples[:, -BLOCK_SAMPLES:] = audio
@@ -81,7 +110,7 @@ class History(Table):
     def _age(self, tracks: Ints) -> None:
         spoke = self.speech[:, 0]
         self.loudest[spoke] = np.maximum(self.loudest[spoke] * _LOUDEST_FALL, self.own[spoke, 0])
-        for past in (self.bands, self.power, self.own, self.loud, self.speech, self.prints):
+        for past in (self.bands, self.power, self.own, self.loud, self.speech, self.fingerprints):
             past[tracks, 1:] = past[tracks, :-1]
             past[tracks, 0] = 0
 
@@ -94,8 +123,8 @@ class History(Table):
         loud = power > np.maximum(30 * self.noise[tracks], peak / 30)
         self.loud[tracks, 0] = self.speech[tracks, 0] = loud
 
-        # A block's print is its harmonics and how its spectrum has just changed. Neither depends
-        # on level or on a microphone's colouring, and two voices seldom share both.
+        # A fingerprint is a block's harmonics and how its spectrum has just changed. Neither
+        # depends on level or on a microphone's colouring, and two voices seldom share both.
         voice = spectrum[:, _VOICE]
         log = np.log(voice + 3e-3 * voice.mean(axis=1, keepdims=True) + TINY)
         change = log - self._log_spectrum[tracks] * (self.power[tracks, 1:2] > 0)
@@ -103,4 +132,4 @@ class History(Table):
         self._log_spectrum[tracks] = log
         halves = np.stack([log @ _DETAIL, change], axis=1)
         halves /= np.sqrt(2 * np.maximum(np.sum(halves**2, axis=2, keepdims=True), _FAINTEST))
-        self.prints[tracks, 0] = halves.reshape(len(tracks), -1)
+        self.fingerprints[tracks, 0] = halves.reshape(len(tracks), -1)

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..audio import Pcm, to_pcm, to_waveform
-from .forecast import forecast
-from .history import BLOCK_SAMPLES, History
-from .leaks import Leaks
-from .suppressor import Suppressor
+from .history import BLOCK_SAMPLES, SpectrumHistory
+from .leaks import LeakTracker, estimate_echo
+from .suppressor import EchoSuppressor
 
 _SILENCE = np.zeros(BLOCK_SAMPLES, np.int16)
 
@@ -18,10 +17,10 @@ class EchoRemover:
 
     def __init__(self) -> None:
         self._names: list[str] = []
-        self._history = History()
-        self._leaks = Leaks()
-        self._suppressor = Suppressor()
-        self._tables = (self._history, self._leaks, self._suppressor)
+        self._history = SpectrumHistory()
+        self._leaks = LeakTracker()
+        self._suppressor = EchoSuppressor()
+        self._arrays = (self._history, self._leaks, self._suppressor)
 
     def process(self, blocks: Mapping[str, Pcm]) -> dict[str, Pcm]:
         """Return the blocks of one instant of the meeting, less their echo of each other.
@@ -39,15 +38,17 @@ class EchoRemover:
                 )
         for name in sorted(blocks.keys() - self._names):
             self._names.append(name)
-            for table in self._tables:
-                table.add_track()
+            for arrays in self._arrays:
+                arrays.add_track()
         cleaned = dict(blocks)
         if len(self._names) < 2:
             return cleaned
         history = self._history
-        history.hear(to_waveform(np.array([blocks.get(name, _SILENCE) for name in self._names])))
-        self._leaks.observe(history, doubted=self._suppressor.echo_only)
-        for track, audio in self._suppressor.apply(history, forecast(history, self._leaks)).items():
+        history.push(to_waveform(np.array([blocks.get(name, _SILENCE) for name in self._names])))
+        self._leaks.observe(history, echo_only=self._suppressor.echo_only)
+        for track, audio in self._suppressor.apply(
+            history, estimate_echo(history, self._leaks)
+        ).items():
             if history.live[track]:
                 cleaned[self._names[track]] = to_pcm(audio)
         return cleaned
@@ -55,6 +56,6 @@ class EchoRemover:
     def forget(self, track: str) -> None:
         """Drop all that is known of a track that has left."""
         if track in self._names:
-            for table in self._tables:
-                table.remove_track(self._names.index(track))
+            for arrays in self._arrays:
+                arrays.remove_track(self._names.index(track))
             self._names.remove(track)

@@ -1,15 +1,26 @@
-"""Taking an expected echo out of the tracks, with no look-ahead."""
+"""Takes the estimated echo out of the tracks, with no look-ahead."""
 
 import numpy as np
 import numpy.typing as npt
 
 from ..audio import Waveform
-from .forecast import Forecast
-from .history import BAND_HZ, BIN_HZ, BLOCK_SAMPLES, FFT_SAMPLES, NUM_BANDS, TINY, History
-from .table import Flags, Floats, Ints, Table
+from .history import (
+    BAND_HZ,
+    BIN_HZ,
+    BLOCK_SAMPLES,
+    FFT_SAMPLES,
+    NUM_BANDS,
+    TINY,
+    Flags,
+    Floats,
+    Ints,
+    SpectrumHistory,
+    TrackArrays,
+)
+from .leaks import EchoEstimate
 
 _MARGIN = 5.0  # 7 dB; a room's response varies about this much within a band
-_UNHEARD_MARGIN = 3.0
+_PENDING_MARGIN = 3.0
 _OWN_SHARE = 0.3
 _HOLD = 6  # blocks for which a track stays open after its speaker was last heard
 _OVERSUBTRACTION = 1.5
@@ -31,8 +42,8 @@ _LOG_RESPONSE = _minimum_phase()
 _HISS = np.random.default_rng(0).standard_normal(64 * BLOCK_SAMPLES, np.float32).reshape(64, -1)
 
 
-class Suppressor(Table):
-    """Closes a track that holds only echo, and filters one whose speaker talks over echo."""
+class EchoSuppressor(TrackArrays):
+    """Closes (mutes) a track that holds only echo, and filters one with speech over echo."""
 
     track_axes = (0,)
 
@@ -40,36 +51,36 @@ class Suppressor(Table):
         self.echo_only: Flags = np.zeros(0, bool)
         """Whether the latest block of a track with a leak held none of its own speaker."""
         self._hold: Ints = np.zeros(0, np.intp)
-        self._treated: Ints = np.zeros(0, np.intp)  # blocks in a row
+        self._num_filtered: Ints = np.zeros(0, np.intp)  # blocks in a row
         self._gains: Floats = np.zeros((0, NUM_BANDS), np.float32)
 
-    def apply(self, history: History, echo: Forecast | None) -> dict[int, Waveform]:
+    def apply(self, history: SpectrumHistory, echo: EchoEstimate | None) -> dict[int, Waveform]:
         """Return the newest block of each track that needs a change."""
         self.echo_only[:] = False
-        treated, self._treated = self._treated, np.zeros_like(self._treated)
+        filtered, self._num_filtered = self._num_filtered, np.zeros_like(self._num_filtered)
         if echo is None:
             return {}
-        gains = self._judge(history, echo)
-        audible = (echo.now + echo.unheard).sum(axis=1) > history.noise[echo.tracks] / 2
+        gains = self._choose_gains(history, echo)
+        audible = (echo.now + echo.pending).sum(axis=1) > history.noise[echo.tracks] / 2
         blocks = {}
         for track, wanted in zip(echo.tracks[audible].tolist(), gains[audible], strict=True):
-            self._treated[track] = count = treated[track] + 1
+            self._num_filtered[track] = count = filtered[track] + 1
             before = history.samples[track, -BLOCK_SAMPLES:]
-            if treated[track]:
+            if filtered[track]:
                 before = _render(history, track, self._gains[track], count)
             blocks[track] = before + _FADE_IN * (_render(history, track, wanted, count) - before)
             self._gains[track] = wanted
         return blocks
 
-    def _judge(self, history: History, echo: Forecast) -> Floats:
+    def _choose_gains(self, history: SpectrumHistory, echo: EchoEstimate) -> Floats:
         """Return the gains per band, all zero to close a track, and note what was its own voice.
 
-        Where an echo precedes its source, sound that is louder than the echo could be opens the
-        track at once. Softer sound opens it when the source has arrived and does not explain it.
+        An echo can arrive before its source. A sound too loud to be such an echo opens the track
+        at once. A softer one opens it later, once the source has arrived and does not explain it.
         """
         tracks = echo.tracks
         now, then = history.bands[tracks, 0], history.bands[tracks, echo.lead]
-        speaks = _exceeds(now, _MARGIN * echo.now + _UNHEARD_MARGIN * echo.unheard)
+        speaks = _exceeds(now, _MARGIN * echo.now + _PENDING_MARGIN * echo.pending)
         spoke = _exceeds(then, _MARGIN * echo.then)
         self._hold[tracks] = hold = np.maximum(_HOLD * (speaks | spoke), self._hold[tracks] - 1)
         is_open = hold[:, None] > 0
@@ -93,7 +104,7 @@ def _subtract(heard: Floats, echo: Floats) -> Floats:
     return gains
 
 
-def _render(history: History, track: int, gains: Floats, count: int) -> Waveform:
+def _render(history: SpectrumHistory, track: int, gains: Floats, count: int) -> Waveform:
     if not gains.any():
         hiss: Waveform = _HISS[count % len(_HISS)] * min(history.noise[track], _LOUDEST_HISS) ** 0.5
         return hiss

@@ -38,7 +38,7 @@ _LONG_PAUSE_S = 1.0
 
 
 @dataclass(frozen=True)
-class _Run:
+class _SegmentGroup:
     """Neighbouring segments that sound like one person."""
 
     segments: tuple[Segment, ...]
@@ -89,7 +89,7 @@ class VoiceAssignment:
         heard, key = self._heard[index], self.keys[index]
         return heard if heard.odds(self._voices[key]) > self._threshold(key) else EmbeddingStats()
 
-    def _propose(self, run: _Run) -> None:
+    def _propose(self, run: _SegmentGroup) -> None:
         last, voices, labels = run.segments[-1], self._voices, self._labels
         odds = {key: self._fit(last, run.stats, key) for key in voices}
         best = max(odds, key=odds.__getitem__, default=None)
@@ -184,21 +184,21 @@ def _odds_of_staying(before: Segment | None, after: Segment, word_times: bool) -
     return 1.0 if gap_s < _LONG_PAUSE_S else 0.1
 
 
-def _find_runs(segments: Sequence[Segment], word_times: bool) -> list[_Run]:
+def _find_runs(segments: Sequence[Segment], word_times: bool) -> list[_SegmentGroup]:
     """Join the likeliest neighbours first, so that short segments are judged together."""
-    runs = [_Run((segment,), EmbeddingStats.from_segment(segment)) for segment in segments]
+    runs = [_SegmentGroup((segment,), EmbeddingStats.from_segment(segment)) for segment in segments]
     while len(runs) > 1:
         odds = [_odds_of_joining(*pair, word_times) for pair in pairwise(runs)]
         best = int(np.argmax(odds))
         if odds[best] <= 0:
             break
         first, second = runs[best : best + 2]
-        joined = _Run(first.segments + second.segments, first.stats + second.stats)
+        joined = _SegmentGroup(first.segments + second.segments, first.stats + second.stats)
         runs[best : best + 2] = [joined]
     return runs
 
 
-def _odds_of_joining(first: _Run, second: _Run, word_times: bool) -> float:
+def _odds_of_joining(first: _SegmentGroup, second: _SegmentGroup, word_times: bool) -> float:
     before, after = first.segments[-1], second.segments[0]
     if _label_changes(before, after):
         return -math.inf

@@ -1,1 +1,1 @@
-"""NVIDIA's Parakeet TDT: the engine for machines without a GPU."""
+"""NVIDIA's Parakeet TDT: the engine for machines that cannot run VibeVoice."""

@@ -13,17 +13,21 @@ from ...core.audio import SAMPLE_RATE, Waveform, quietest_point, to_samples
 from ...core.protocol import ModelInfo, Open, Segment
 from ..base import Capacity, Counters, Decoded, ModelError, Priority, Vitals
 from ..thread import InferenceThread
-from .network import MAX_SAMPLES, Network
-from .vocabulary import SCRIPTS, Vocabulary
+from .network import MAX_SAMPLES, ParakeetNetwork
+from .vocabulary import SCRIPTS, ParakeetVocabulary
 
 _PAUSE_SAMPLES = to_samples(0.2)
 
 
 class ParakeetEngine:
+    """Decodes the utterances of all streams on one thread, one at a time."""
+
     interim_rest = 2.0
     capacity = Capacity()
 
-    def __init__(self, model: Any, extractor: Any, vocabulary: Vocabulary, *, name: str) -> None:
+    def __init__(
+        self, model: Any, extractor: Any, vocabulary: ParakeetVocabulary, *, name: str
+    ) -> None:
         self.info = ModelInfo(
             name=name,
             languages=tuple(sorted(SCRIPTS)),
@@ -34,11 +38,11 @@ class ParakeetEngine:
         self.counters = Counters()
         self._vocabulary = vocabulary
         self._barred = {
-            script: torch.tensor(vocabulary.outside(script), dtype=torch.long)
+            script: torch.tensor(vocabulary.foreign_tokens(script), dtype=torch.long)
             for script in set(SCRIPTS.values())
         }
         self._thread = InferenceThread("parakeet")
-        self._network = Network(model, extractor, self._thread.check)
+        self._network = ParakeetNetwork(model, extractor, self._thread.check)
         # The first run sets up kernels and pages the weights in; no caller should wait for that.
         self._network.transcribe(np.random.default_rng(0).random(SAMPLE_RATE, dtype=np.float32))
 
@@ -46,14 +50,14 @@ class ParakeetEngine:
     def vitals(self) -> Vitals:
         return self._thread.vitals
 
-    def open(self, options: Open) -> "_Recognizer":
+    def open(self, options: Open) -> "_ParakeetRecognizer":
         language = (options.language or "").replace("_", "-").partition("-")[0].lower()
-        return _Recognizer(self, SCRIPTS.get(language))
+        return _ParakeetRecognizer(self, SCRIPTS.get(language))
 
     async def decode(self, audio: Waveform, script: str | None, priority: Priority) -> Decoded:
         barred = self._barred[script] if script else None
         tokens = await self._thread.run(lambda: self._network.transcribe(audio, barred), priority)
-        words = tuple(self._vocabulary.spell(tokens))
+        words = tuple(self._vocabulary.to_words(tokens))
         if not words:
             return Decoded((), len(audio))
         text = "".join(f"{word.text} " for word in words)
@@ -64,7 +68,9 @@ class ParakeetEngine:
         await self._thread.aclose()
 
 
-class _Recognizer:
+class _ParakeetRecognizer:
+    """One stream. Its only state is the script that its language is written in."""
+
     window_samples = MAX_SAMPLES
 
     def __init__(self, engine: ParakeetEngine, script: str | None) -> None:
@@ -75,7 +81,7 @@ class _Recognizer:
         """Parakeet takes no keyterms, as its `ModelInfo` says."""
 
     async def commit_window(self, window: Waveform) -> Decoded:
-        """Stop at a pause in the second half, since a cut word is a lost word."""
+        """Stop at a pause in the second half, since the model drops a word that is cut."""
         half = len(window) // 2
         end = half + quietest_point(window[half:], _PAUSE_SAMPLES)
         return await self.decode_tail(window[:end], Priority.FINAL)
@@ -105,4 +111,4 @@ def load(folder: Path, *, name: str, device: str) -> ParakeetEngine:
     if missing := sorted(report["missing_keys"]):
         raise ModelError(f"{name} lacks the weight {missing[0]}: download it again")
     pieces = processor.tokenizer.convert_ids_to_tokens(list(range(model.config.vocab_size)))
-    return ParakeetEngine(model, processor.feature_extractor, Vocabulary(pieces), name=name)
+    return ParakeetEngine(model, processor.feature_extractor, ParakeetVocabulary(pieces), name=name)

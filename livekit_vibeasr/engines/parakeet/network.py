@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...core.audio import SAMPLE_RATE, Waveform, to_samples, to_seconds
 from .int8 import quantise
-from .vocabulary import Token
+from .vocabulary import TimedToken
 
 MAX_SAMPLES = to_samples(32)
 MAX_TOKENS_PER_S = 20
@@ -24,7 +24,7 @@ _LEVEL_RMS = 0.05
 _State = list[tuple[Tensor, Tensor]]
 
 
-class Network:
+class ParakeetNetwork:
     """Wraps a transformers `ParakeetForTDT`. `check` is called every few milliseconds."""
 
     def __init__(self, model: Any, extractor: Any, check: Callable[[], None]) -> None:
@@ -41,7 +41,7 @@ class Network:
                 block.register_forward_pre_hook(lambda *_: check())
 
     @torch.inference_mode()
-    def transcribe(self, audio: Waveform, barred: Tensor | None = None) -> list[Token]:
+    def transcribe(self, audio: Waveform, barred: Tensor | None = None) -> list[TimedToken]:
         """Return the tokens of up to `MAX_SAMPLES` of audio, using none whose id is `barred`."""
         if len(audio) > MAX_SAMPLES:
             raise ValueError(f"Parakeet takes at most {to_seconds(MAX_SAMPLES):.0f} s at a time")
@@ -61,13 +61,13 @@ class Network:
         frames: Tensor = encoded.pooler_output[0]
         return frames
 
-    def _decode(self, frames: Tensor, num_samples: int, barred: Tensor | None) -> list[Token]:
+    def _decode(self, frames: Tensor, num_samples: int, barred: Tensor | None) -> list[TimedToken]:
         config = self._config
         max_tokens = math.ceil(MAX_TOKENS_PER_S * max(1.0, to_seconds(num_samples)))
         zeros = frames.new_zeros(1, config.decoder_hidden_size)
         state = [(zeros, zeros)] * config.num_decoder_layers
         prediction, state = self._predict(config.blank_token_id, state)
-        tokens: list[Token] = []
+        tokens: list[TimedToken] = []
         frame = tokens_on_frame = 0
         while frame < len(frames) and len(tokens) < max_tokens:
             self._check()
@@ -77,12 +77,12 @@ class Network:
             duration = config.durations[int(logits[config.vocab_size :].argmax())]
             if token != config.blank_token_id:
                 if barred is not None:
-                    # Something was said, so the blank may not stand in for a barred token.
+                    # The model heard speech here, so take the best allowed token, never the blank.
                     scores[barred] = scores[config.blank_token_id] = -math.inf
                     token = int(scores.argmax())
                 start = min(frame * self._frame_samples, num_samples)
                 end = min(start + max(1, duration) * self._frame_samples, num_samples)
-                tokens.append(Token(token, start, end))
+                tokens.append(TimedToken(token, start, end))
                 prediction, state = self._predict(token, state)
                 tokens_on_frame += 1
             if token == config.blank_token_id or tokens_on_frame >= config.max_symbols_per_step:

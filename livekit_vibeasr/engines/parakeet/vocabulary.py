@@ -20,7 +20,7 @@ _WORD_START = "▁"
 
 
 @dataclass(frozen=True)
-class Token:
+class TimedToken:
     """`start` and `end` are sample offsets."""
 
     id: int
@@ -28,13 +28,15 @@ class Token:
     end: int
 
 
-class Vocabulary:
+class ParakeetVocabulary:
+    """The text of each token. Special tokens have none."""
+
     def __init__(self, pieces: Sequence[str]) -> None:
         self._pieces = [
             "" if piece.startswith("<") and piece.endswith(">") else piece for piece in pieces
         ]
 
-    def outside(self, script: str) -> list[int]:
+    def foreign_tokens(self, script: str) -> list[int]:
         """Return the tokens with letters of another script.
 
         Latin is always allowed, since every language borrows names written in it.
@@ -48,8 +50,8 @@ class Vocabulary:
             )
         ]
 
-    def spell(self, tokens: Sequence[Token]) -> list[Word]:
-        groups: list[list[Token]] = []
+    def to_words(self, tokens: Sequence[TimedToken]) -> list[Word]:
+        groups: list[list[TimedToken]] = []
         for token in tokens:
             if not groups or self._pieces[token.id].startswith(_WORD_START):
                 groups.append([])

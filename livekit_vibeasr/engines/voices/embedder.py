@@ -27,7 +27,10 @@ class VoiceEncoder(Protocol):
 
 
 class SegmentEmbedder:
-    """Has a thread of its own, so that it never waits behind the speech model."""
+    """Cuts segments where the speaker may change, and embeds each piece.
+
+    It has a thread of its own, so that it never waits behind the speech model.
+    """
 
     def __init__(self, encoder: VoiceEncoder) -> None:
         self.name = encoder.name
@@ -44,9 +47,9 @@ class SegmentEmbedder:
     def _annotate(self, segments: Sequence[Segment], audio: Waveform) -> list[Segment]:
         pieces = cut(segments, audio)
         clips = {
-            index: np.concatenate([audio[start:end] for start, end in piece.speech])
+            index: np.concatenate([audio[run.start : run.stop] for run in piece.speech])
             for index, piece in enumerate(pieces)
-            if sum(end - start for start, end in piece.speech) >= _MIN_SAMPLES
+            if sum(map(len, piece.speech)) >= _MIN_SAMPLES
         }
         annotated = [piece.segment for piece in pieces]
         if clips:

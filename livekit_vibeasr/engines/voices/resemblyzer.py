@@ -24,13 +24,15 @@ _LEVEL_RMS = 10 ** (-30 / 20)
 
 
 class Resemblyzer:
+    """A `VoiceEncoder` that runs on the CPU."""
+
     name = "resemblyzer-0.1.4"
 
     def __init__(self, weights: Path) -> None:
         self._lstm = nn.LSTM(_MELS, _WIDTH, num_layers=3, batch_first=True)
         self._linear = nn.Linear(_WIDTH, _WIDTH)
         network = nn.ModuleDict({"lstm": self._lstm, "linear": self._linear})
-        # The file predates the format that torch can load safely, so its checksum vouches for it.
+        # The file predates the format that torch can load safely, but its checksum was verified.
         state = torch.load(weights, map_location="cpu", weights_only=False)["model_state"]
         network.load_state_dict({key: state[key] for key in network.state_dict()})
         filters = mel_filter_bank(_FFT // 2 + 1, _MELS, 0, _RATE / 2, _RATE, "slaney", "slaney")

@@ -27,9 +27,13 @@ def timed(*words):
     return Segment(text=text, start=words[0].start, end=words[-1].end, words=words)
 
 
+def edges(runs):
+    return [edge for run in runs for edge in (run.start, run.stop)]
+
+
 def layout(segments, audio):
     return [
-        (piece.segment.text, *(round(to_seconds(n), 1) for span in piece.speech for n in span))
+        (piece.segment.text, *(round(to_seconds(n), 1) for n in edges(piece.speech)))
         for piece in cut(segments, audio)
     ]
 
