@@ -103,7 +103,8 @@ def _compiler_fault() -> str | None:
     compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
     if not any(map(shutil.which, compilers)):
         return f"vLLM needs a C compiler: install {' or '.join(compilers)}"
-    if not Path(sysconfig.get_path("include"), "Python.h").is_file():
+    # Debian's default scheme points into /usr/local, where its headers are not.
+    if not Path(sysconfig.get_path("include", "posix_prefix"), "Python.h").is_file():
         version = sysconfig.get_python_version()
         return f"vLLM needs Python's headers: install python{version}-dev or its equivalent"
     return None

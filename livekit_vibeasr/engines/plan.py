@@ -118,7 +118,7 @@ class Placement:
 
     Attributes:
         vllm: vLLM's engine arguments, or None to run on transformers.
-        needs_gib: The least GPU memory with which it starts.
+        needs_gib: The least memory on `device` with which it starts.
         contexts: How many streams can keep a full context, for a streaming model on a GPU.
     """
 
@@ -168,8 +168,7 @@ def make_plan(
     if isinstance(offline_model, ModelSpec):
         offline = _place(offline_model, hardware, runtime)
         hardware = _beside(offline, hardware)
-        if gpu:
-            reasons.append(f"the offline model takes {offline.needs_gib:.1f}")
+        reasons.append(f"the offline model takes {offline.needs_gib:.1f} GiB")
     if isinstance(model, ModelSpec):
         live = _place(model, hardware, runtime)
     elif model:
@@ -229,7 +228,7 @@ def _add_offline(
 def _beside(placed: Placement, hardware: Hardware) -> Hardware:
     """Return the hardware that is left for another model."""
     if not (gpu := hardware.gpu):
-        return hardware
+        return replace(hardware, ram_gib=hardware.ram_gib - placed.needs_gib)
     return replace(hardware, gpu=replace(gpu, free_gib=gpu.free_gib - placed.needs_gib))
 
 
@@ -245,11 +244,12 @@ def _place(spec: ModelSpec, hardware: Hardware, runtime: Runtime) -> Placement:
     elif gpu:
         ways = _ways_on_gpu(spec, gpu, hardware, runtime)
     elif (needs_gib := 2 * spec.weights_gib + ACTIVATIONS_GIB) <= hardware.ram_gib:
-        return Placement(spec.name, vllm=runtime.vllm if _uses_vllm(hardware, runtime) else None)
+        vllm = runtime.vllm if _uses_vllm(hardware, runtime) else None
+        return Placement(spec.name, "cpu", vllm, needs_gib)
     else:
         raise ModelError(
             f"{spec.name} needs {needs_gib:.1f} GiB of memory on a CPU, and this machine has "
-            f"{hardware.ram_gib:.1f}: use a GPU, or {PARAKEET.name}"
+            f"{hardware.ram_gib:.1f} for it: use a GPU, or {PARAKEET.name}"
         )
     for way in ways:
         if way.needs_gib <= gpu.free_gib:

@@ -7,7 +7,9 @@ import torch
 
 from livekit_vibeasr.engines.hardware import GIB, Gpu, inspect_hardware
 from livekit_vibeasr.engines.vibevoice.checkpoint import _dtype
+from livekit_vibeasr.engines.vibevoice.engine import load
 from livekit_vibeasr.engines.vibevoice.vllm.launch import _placement
+from tests.engines.vibevoice.driving import read_case
 
 
 @pytest.fixture
@@ -72,7 +74,7 @@ def test_a_gpu_that_torch_cannot_use_has_its_cause_named(monkeypatch, message, c
 def test_a_missing_compiler_or_header_is_named(monkeypatch, tmp_path):
     monkeypatch.delenv("CC", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(sysconfig, "get_path", lambda name: str(tmp_path))
+    monkeypatch.setattr(sysconfig, "get_path", lambda *_: str(tmp_path))
     assert "install gcc or clang" in inspect_hardware("cpu").compiler_fault
 
     (tmp_path / "clang").touch(0o755)
@@ -80,3 +82,13 @@ def test_a_missing_compiler_or_header_is_named(monkeypatch, tmp_path):
 
     (tmp_path / "Python.h").touch()
     assert inspect_hardware("cpu").compiler_fault is None
+
+
+async def test_float16_gives_the_miniatures_words(golden):
+    engine = load(golden / "streaming", name="half", device="cpu", dtype=torch.float16)
+    case = read_case("meeting")
+
+    texts = [text async for text in engine.decode(case.audio)]
+    await engine.aclose()
+
+    assert texts == case.texts

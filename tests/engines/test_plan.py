@@ -167,6 +167,8 @@ def test_a_named_offline_model_leaves_less_for_the_live_one():
     assert (way(plan.offline), way(plan.live)) == ("vLLM", "vLLM, 8 bits")
     with pytest.raises(ModelError, match="left for it"):
         make_plan(card(24), Runtime(), STREAMING_7B, OFFLINE_7B)
+    with pytest.raises(ModelError, match="on a CPU"):
+        make_plan(Hardware(48), Runtime(), STREAMING_7B, OFFLINE_7B)
 
 
 def test_the_offline_model_joins_only_the_7b_and_only_if_wanted():
