@@ -42,6 +42,8 @@ async def _publish(sender: rtc.LocalParticipant, utterance: Utterance) -> None:
             "lk.segment_id": utterance.id,
             "lk.transcribed_track_id": utterance.track_id,
             "lk.transcription_final": "true" if final else "false",
+            # Someone who joins after the speaker has left has no other way to know it.
+            "vibeasr.speaker_name": speaker.name,
         },
     )
     await writer.write(text)

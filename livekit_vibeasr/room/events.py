@@ -18,6 +18,7 @@ EventName = Literal[
     "gap",
     "audio",
     "error",
+    "connected",
     "metrics_collected",
     "closed",
 ]

@@ -12,7 +12,7 @@ from livekit.agents.metrics import STTMetrics
 from livekit.agents.metrics.base import Metadata
 
 from ..client import retry
-from ..client.events import Event, Revision, SpeechEnded, SpeechStarted, Usage
+from ..client.events import Connected, Event, Revision, SpeechEnded, SpeechStarted, Usage
 from ..client.options import Options
 from ..client.transcriber import Transcriber
 from ..core.audio import Pcm, to_samples
@@ -87,6 +87,8 @@ class TrackTranscriber:
 
     def _handle(self, event: Event) -> None:
         match event:
+            case Connected():
+                self._emit("connected", self.speaker)
             case SpeechStarted(at_s):
                 self._emit("speech_started", SpeechEdge(self.speaker, at_s, self.track_id))
             case SpeechEnded(at_s):

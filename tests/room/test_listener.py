@@ -75,6 +75,7 @@ async def test_a_minute_of_speech_during_an_outage_arrives_afterwards_as_replaye
     assert heard.text("Ana") == "one two three four " * 40 + "bye"
     assert (heard.finals[0].replayed, heard.finals[-1].replayed) == (True, False)
     assert all(error.recoverable for error in heard.events["error"])
+    assert [speaker.name for speaker in heard.events["connected"]] == ["Ana"]
 
 
 async def test_speech_that_is_unanswered_at_the_close_is_a_gap():
