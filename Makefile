@@ -2,10 +2,13 @@ PYTHON ?= python3
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: demo test test-long test-vllm lint scorers
+.PHONY: demo room test test-long test-vllm lint scorers
 
 demo: .venv/.server
 	$(BIN)/vibeasr demo
+
+room: .venv/.server
+	$(BIN)/python examples/captions/start.py
 
 # Many tests wait on audio in real time, so three run at once even on two cores.
 test: .venv/.models

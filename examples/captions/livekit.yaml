@@ -1,4 +1,5 @@
-# For `livekit-server --dev --config`: a server that this machine alone can reach.
+# For `livekit-server --config`: a server that this machine alone can reach.
+port: 7880
 bind_addresses: [127.0.0.1]
 rtc:
   tcp_port: 0
@@ -7,5 +8,7 @@ rtc:
   enable_loopback_candidate: true
   ips:
     includes: [127.0.0.1/32]
-  # Without one, clients are told to use public STUN servers.
-  stun_servers: ["127.0.0.1:7882"]
+  # Without a STUN server here, LiveKit sends its clients to public ones. Loopback needs none, so
+  # this names a port where nothing listens. It must not be udp_port: a client takes every packet
+  # from its STUN server for a STUN reply, and would never connect.
+  stun_servers: ["127.0.0.1:7883"]

@@ -1,163 +1,270 @@
+"""The captions page says what is wrong and recovers, with each program started by hand."""
+
 import asyncio
 import contextlib
-import re
-import shutil
-import sys
-import wave
 
+import numpy as np
 import pytest
-from aiohttp.test_utils import TestClient, TestServer
 from livekit import api
 from playwright.async_api import expect
 
-from examples.captions import serve as captions
 from livekit_vibeasr import Speaker, Utterance
+from livekit_vibeasr.media import read_audio
 from livekit_vibeasr.room.captions import publish_captions
 from livekit_vibeasr.room.subscription import Subscription
-from tests.support.browser import open_browser
-from tests.support.livekit_server import LiveKitServer
+from livekit_vibeasr.server.loading import answering_probes
+from tests.examples.visitor import (
+    NAME,
+    PATIENCE_MS,
+    PHONE,
+    PHONE_ROTATED,
+    browser_saying,
+    gets_a_new_caption,
+    join,
+    microphone_is,
+    needs_page,
+    read_link,
+    shows,
+)
+from tests.support.livekit_server import LiveKitServer, run_livekit_server
 from tests.support.programs import python
 from tests.support.rooms import ServerStage
-from tests.support.serving import serve
+from tests.support.serving import free_port, serve, until
+from tests.support.tones import ToneEngine, silence
 
-NAME = "Ana <b>李</b>"
-PATIENCE_MS = 120_000
-MICROPHONE = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
-WATCH_PEERS = """
-window.peers = [];
-window.RTCPeerConnection = class extends RTCPeerConnection {
-  constructor(...options) { super(...options); peers.push(this); }
-};
-"""
+pytestmark = needs_page
 
-
-@pytest.fixture
-async def client(monkeypatch):
-    for name, value in LiveKitServer("ws://127.0.0.1:1").environment.items():
-        monkeypatch.setenv(name, value)
-    async with TestClient(TestServer(captions.make_app("standup", "s3cret"))) as client:
-        yield client
-
-
-async def test_a_token_admits_one_named_guest_to_one_room_and_calls_the_transcriber(client):
-    response = await client.post("/token", data=NAME, headers={"Authorization": "Bearer s3cret"})
-    claims = api.TokenVerifier().verify((await response.json())["token"])
-    assert (claims.name, claims.video.room) == (NAME, "standup")
-    assert not claims.video.room_admin
-    assert [each.agent_name for each in claims.room_config.agents] == ["transcriber"]
-
-
-@pytest.mark.parametrize("given", ["", "Bearer ", "Bearer guess", "Bearer é"])
-async def test_no_token_is_given_without_the_links_secret(client, given):
-    response = await client.post("/token", data="Ana", headers={"Authorization": given})
-    assert response.status == 403
-
-
-async def test_nothing_served_holds_the_secret_or_is_open_to_other_pages(client):
-    for path in ("/", "/captions.js"):
-        response = await client.get(path)
-        assert response.ok and "s3cret" not in await response.text()
-    assert (await client.get("/serve.py")).status == 404
-    assert "Access-Control-Allow-Origin" not in (await client.options("/token")).headers
-
-
-@pytest.mark.parametrize("name", [" ", "x" * 81])
-async def test_a_bad_name_is_refused(client, name):
-    response = await client.post("/token", data=name, headers={"Authorization": "Bearer s3cret"})
-    assert (response.status, await response.text()) == (400, "Give a name of 1 to 80 characters.")
-
-
-def test_missing_settings_are_named(monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["serve.py"])
-    with pytest.raises(SystemExit, match="Set LIVEKIT_URL, LIVEKIT_API_KEY"):
-        captions.main()
+WORKER = ["-m", "livekit.agents", "start", "--dev", "examples/room_transcriber.py"]
+AT_END = """() => {
+  const box = document.getElementById("captions");
+  return box.scrollTop > 0 && box.scrollHeight - box.scrollTop - box.clientHeight < 2;
+}"""
+TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
 
 
 @pytest.fixture
-async def link(livekit_server, tmp_path):
-    """The link that the real command prints, for a room named like the test's folder."""
-    if not (captions.CLIENT.exists() or shutil.which("npm")):
-        pytest.skip("npm is not on PATH, to fetch livekit-client")
-    command = ["examples/captions/serve.py", "--room", tmp_path.name]
-    async with python(tmp_path / "serve.log", livekit_server.environment, *command) as printed:
-        yield (await printed("Open http://127.0.0.1:")).split()[-1]
+async def browser(golden, tmp_path):
+    """The tone engine writes nonsense for this speech, which serves to show that it is heard."""
+    speech = np.concatenate(list(read_audio(golden / "clips/meeting.wav")))[:96_000]
+    async with browser_saying(np.concatenate([speech, silence(1.5)]), tmp_path) as browser:
+        yield browser
 
 
-async def join(browser, link):
-    page = await browser.new_page(viewport={"width": 900, "height": 480})
-    page.set_default_timeout(PATIENCE_MS)
-    await page.add_init_script(WATCH_PEERS)
+@contextlib.asynccontextmanager
+async def page_server(environment, folder, room="standup"):
+    command = ["examples/captions/serve.py", "--room", room]
+    async with python(folder / "serve.log", environment, *command) as printed:
+        yield await read_link(printed)
+
+
+@pytest.fixture
+async def stage(livekit_server):
+    async with contextlib.aclosing(ServerStage(livekit_server)) as stage:
+        yield stage
+
+
+@pytest.fixture
+async def link(stage, tmp_path):
+    async with page_server(stage.server.environment, tmp_path, stage.name) as link:
+        yield link
+
+
+async def join_with_agent(browser, link, stage, **options):
+    """Return the page, and the visitor as the stage's agent knows them."""
+    await stage.connect()
+    known = set(stage.room.remote_participants)
+    page = await join(browser, link, **options)
+    await shows(page, "#status", NAME)
+    (identity,) = await until(lambda: set(stage.room.remote_participants) - known, 120)
+    return page, stage.room.remote_participants[identity]
+
+
+async def caption(stage, key, text, kind="final", identity="ben", name="Ben"):
+    revisions = Subscription()
+    revisions.put(Utterance(key, Speaker(identity, name), text, 0, 1, kind, track_id="TR_a"))
+    revisions.close()
+    await publish_captions(stage.room, revisions)
+
+
+async def reads(page, texts, selector="#captions p:visible span"):
+    await expect(page.locator(selector)).to_have_text(texts, timeout=PATIENCE_MS)
+
+
+async def test_revisions_replace_and_an_empty_one_withdraws(browser, link, stage):
+    page, _ = await join_with_agent(browser, link, stage)
+    await caption(stage, "a", "We ship", "interim")
+    await caption(stage, "b", "Uh", "interim")
+    await reads(page, ["We ship", "Uh"])
+    await caption(stage, "a", "We ship <i>today</i>.")
+    await caption(stage, "b", "", "interim")
+    await reads(page, ["We ship <i>today</i>."])
+
+
+async def test_words_of_someone_who_left_before_the_page_joined_have_their_name(
+    browser, link, stage
+):
+    page, _ = await join_with_agent(browser, link, stage)
+    await caption(stage, "a", "Goodbye.", identity="guest-f6e0645a", name="Eve")
+    await reads(page, ["Eve"], ".final b")
+
+
+async def test_without_a_microphone_one_reads_and_speaks_once_it_is_allowed(
+    browser, link, stage, tmp_path
+):
+    page, ana = await join_with_agent(browser, link, stage, microphone=False, viewport=PHONE)
+    await shows(page, "#problem", "The microphone is blocked. To speak, allow it")
+    await caption(stage, "a", "Good morning.")
+    await reads(page, ["Good morning."])
+    await page.screenshot(path=tmp_path / "phone.png")
+
+    await page.context.grant_permissions(["microphone"])
+    await until(lambda: ana.track_publications, 120)
+    await expect(page.locator("#problem")).not_to_contain_text("microphone", timeout=PATIENCE_MS)
+
+
+async def test_clicking_leave_twice_leaves(browser, link, stage):
+    page, _ = await join_with_agent(browser, link, stage)
+    await microphone_is(page, on=True)
+    await page.click("#mute")
+    await microphone_is(page, on=False)
+    button = await page.locator("#leave").bounding_box()
+    middle = button["x"] + button["width"] / 2, button["y"] + button["height"] / 2
+    await page.mouse.click(*middle)
+    await shows(page, "#status", "You have left")
+    await page.mouse.click(*middle)
+    assert await page.inner_text("#status") == "You have left the room."
+    await until(lambda: not stage.room.remote_participants, 120)
+    await microphone_is(page, on=False)
+
+
+async def test_leaving_mid_sentence_finishes_every_line(browser, link, stage):
+    page, ana = await join_with_agent(browser, link, stage)
+    publications = await until(lambda: list(ana.track_publications.values()), 120)
+    await caption(stage, "a", "We ship", "interim", ana.identity, NAME)
+    await caption(stage, "b", "But", "interim")
+    await reads(page, ["We ship", "But"])
+    await page.clock.install()
+    await page.clock.pause_at(await page.evaluate("Date.now() / 1000 + 1"))
+    await page.click("#leave")
+    await until(lambda: publications[0].muted, 120)
+    await caption(stage, "a", "We ship today.", "final", ana.identity, NAME)
+    await reads(page, ["We ship today.", "But"])
+    await page.clock.resume()
+    await shows(page, "#status", "You have left")
+    await reads(page, ["We ship today.", "But …"], ".final span")
+
+
+async def test_someone_who_is_removed_stays_out(browser, link, stage):
+    page, ana = await join_with_agent(browser, link, stage)
+    async with stage.server.api() as control:
+        who = api.RoomParticipantIdentity(room=stage.name, identity=ana.identity)
+        await control.room.remove_participant(who)
+    await shows(page, "#status", "You were removed")
+    assert await page.is_visible("#join")
+
+
+async def test_the_box_follows_through_a_rotation_but_not_a_reader_who_scrolled_up(
+    browser, link, stage, tmp_path
+):
+    page, _ = await join_with_agent(browser, link, stage, viewport=PHONE)
+
+    async def add(number):
+        await caption(stage, f"{number}", f"Sentence {number} is long enough to take two lines.")
+        await shows(page, "#captions", f"Sentence {number} ")
+        await page.evaluate(TWO_FRAMES)
+
+    for number in range(12):
+        await add(number)
+    for number, viewport in enumerate([PHONE_ROTATED, PHONE, PHONE_ROTATED], 12):
+        await page.set_viewport_size(viewport)
+        await add(number)
+        assert await page.evaluate(AT_END)
+    await page.screenshot(path=tmp_path / "rotated.png")
+
+    await page.eval_on_selector("#captions", "box => box.scrollTop = 10")
+    await page.evaluate(TWO_FRAMES)
+    await add(20)
+    assert await page.eval_on_selector("#captions", "box => box.scrollTop") == 10
+
+
+async def test_a_link_without_its_secret_is_named_and_the_whole_one_works(browser, link):
+    page = await join(browser, link.partition("#")[0])
+    await shows(page, "#problem", "Open the whole link")
     await page.goto(link)
-    await page.fill("#name", NAME)
-    await page.click("#join button")
-    return page
+    await shows(page, "#status", NAME)
 
 
-async def finals(page):
-    return re.findall(r"\w+", " ".join(await page.locator(".final span").all_inner_texts()).lower())
-
-
-@pytest.mark.slow
-async def test_revisions_replace_and_an_empty_one_withdraws(livekit_server, link, tmp_path):
-    stage = ServerStage(livekit_server)
-    stage.name = tmp_path.name
-    async with contextlib.aclosing(stage), open_browser(*MICROPHONE) as browser:
-        stranger = await join(browser, link.partition("#")[0])
-        await expect(stranger.locator("#status")).to_contain_text("whole link", timeout=PATIENCE_MS)
-
+async def test_a_wrong_api_secret_is_named_and_so_is_a_stopped_page_server(
+    browser, livekit_server, tmp_path
+):
+    wrong = livekit_server.environment | {"LIVEKIT_API_SECRET": "not-the-secret" * 3}
+    async with page_server(wrong, tmp_path) as link:
         page = await join(browser, link)
-        await page.wait_for_selector("#leave")
-        await stage.connect()
-        await stage.join("ben", "Ben", source=None)
-        await page.wait_for_selector("#status:has-text('Ben')")
+        await shows(page, "#problem", "Set LIVEKIT_API_KEY and LIVEKIT_API_SECRET")
+        assert "eyJ" not in await page.content() + (tmp_path / "serve.log").read_text()
+    await shows(page, "#problem", "Run the command again")
 
-        async def caption(key, text, kind, expected):
-            revisions = Subscription()
-            revisions.put(Utterance(key, Speaker("ben", "Ben"), text, 0, 1, kind, track_id="TR_a"))
-            revisions.close()
-            await publish_captions(stage.room, revisions)
-            shown = page.locator("#captions p:visible span")
-            await expect(shown).to_have_text(expected, timeout=PATIENCE_MS)
 
-        await caption("a", "We ship", "interim", ["We ship"])
-        await caption("b", "Uh", "interim", ["We ship", "Uh"])
-        await caption("a", "We ship <i>today</i>.", "final", ["We ship <i>today</i>.", "Uh"])
-        await caption("b", "", "interim", ["We ship <i>today</i>."])
-        await expect(page.locator(".final:visible b")).to_have_text("Ben")
-        await page.click("#leave")
-        await page.wait_for_selector("#status:has-text('You have left')")
+@contextlib.asynccontextmanager
+async def livekit_on(port, folder):
+    with contextlib.ExitStack() as stack:
+        server = run_livekit_server(folder / "livekit.log", port)
+        yield await asyncio.to_thread(stack.enter_context, server)
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(900)
-async def test_a_browser_sees_its_own_words_under_its_name(livekit_server, link, golden, tmp_path):
-    from tests.support.parakeet import parakeet
-
-    # Chromium loops the file, so its words are heard whenever the worker arrives.
-    speech = tmp_path / "microphone.wav"
-    with wave.open(str(golden / "clips/meeting.wav")) as clip, wave.open(str(speech), "wb") as file:
-        file.setparams(clip.getparams())
-        file.writeframes(clip.readframes(clip.getnframes()) + bytes(4 * clip.getframerate()))
-    worker = ["-m", "livekit.agents", "start", "--dev", "examples/room_transcriber.py"]
+@pytest.mark.usefixtures("livekit_server")  # For its skip.
+async def test_captions_come_when_livekit_starts_late_and_after_it_is_killed(browser, tmp_path):
+    port = free_port()
+    environment = LiveKitServer(f"ws://127.0.0.1:{port}").environment
     async with (
-        open_browser(*MICROPHONE, f"--use-file-for-fake-audio-capture={speech}") as browser,
-        serve(await asyncio.to_thread(parakeet)) as server,
-        python(
-            tmp_path / "worker.log",
-            livekit_server.environment | {"VIBEASR_URL": server.url},
-            *worker,
-        ) as printed,
+        serve(ToneEngine()) as model,
+        python(tmp_path / "worker.log", environment | {"VIBEASR_URL": model.url}, *WORKER),
+        page_server(environment, tmp_path) as link,
     ):
-        await printed("registered worker")
         page = await join(browser, link)
+        for _ in range(2):
+            await shows(page, "#problem", f"LiveKit is not answering at ws://127.0.0.1:{port}")
+            assert "left" not in await page.inner_text("#status")
+            async with livekit_on(port, tmp_path) as server, server.api() as control:
+                await gets_a_new_caption(page)
+                request = api.ListParticipantsRequest(room="standup")
+                assert len((await control.room.list_participants(request)).participants) == 2
 
-        said = {"morning", "release", "plan", "passed", "night", "thursday", "support", "team"}
-        async with asyncio.timeout(PATIENCE_MS / 1000):
-            while len(said & set(await finals(page))) < 6:
-                await asyncio.sleep(0.5)
-        assert set(await page.locator("#captions p:visible b").all_text_contents()) == {NAME}
-        await page.screenshot(path=tmp_path / "captions.png")
 
-        await printed(f"{NAME!r}: ")
-        servers = await page.evaluate("peers.map(peer => peer.getConfiguration().iceServers)")
-        assert servers and not any(servers)
+@pytest.mark.slow
+async def test_a_transcriber_that_starts_or_restarts_late_comes(browser, link, stage, tmp_path):
+    page = await join(browser, link)
+    async with serve(ToneEngine()) as model:
+        environment = stage.server.environment | {"VIBEASR_URL": model.url}
+        for _ in range(2):
+            await shows(page, "#problem", "Waiting for the transcriber. If it is not running")
+            await reads(page, [], ".interim:visible")
+            async with python(tmp_path / "worker.log", environment, *WORKER):
+                await gets_a_new_caption(page)
+                await page.wait_for_selector(".interim")
+
+
+@pytest.mark.slow
+async def test_a_model_that_is_loading_or_cut_off_is_named_and_captions_follow(
+    browser, link, stage, tmp_path
+):
+    port = free_port()
+    environment = stage.server.environment | {"VIBEASR_URL": f"ws://127.0.0.1:{port}"}
+    async with python(tmp_path / "worker.log", environment, *WORKER) as printed:
+        with answering_probes("127.0.0.1", port):
+            await printed("is not ready")
+            await asyncio.sleep(6)  # By default, a worker then takes no more rooms.
+            page = await join(browser, link)
+            await shows(page, "#problem", "The model is loading")
+        async with serve(ToneEngine(), port):
+            await gets_a_new_caption(page)
+        await shows(page, "#problem", "The model server is not answering")
+        await page.screenshot(path=tmp_path / "cut.png")
+        async with serve(ToneEngine(), port):
+            await gets_a_new_caption(page)
+
+            await page.wait_for_selector(".interim")
+            await page.click("#leave")
+            await shows(page, "#status", "You have left")
+            assert "…" not in await page.locator(".final:visible span").last.inner_text()

@@ -9,6 +9,12 @@ from playwright.async_api import async_playwright
 _CONFINED = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--no-proxy-server",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
     "--disable-features=WebRtcHideLocalIpsWithMdns,MediaRouter",
 ]
 

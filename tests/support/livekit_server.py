@@ -1,14 +1,14 @@
-"""A real `livekit-server`, confined to loopback."""
+"""A real `livekit-server`, with the configuration that ships in examples/captions."""
 
 import contextlib
-import json
-import socket
 import subprocess
 import time
 import urllib.request
 from dataclasses import dataclass
 
 from livekit import api
+
+from examples.captions.start import livekit_config
 
 from .serving import free_port
 
@@ -40,35 +40,17 @@ class LiveKitServer:
 
 
 @contextlib.contextmanager
-def run_livekit_server(log_path):
-    port, udp_port = free_port(), free_port()
-    stun = socket.socket(type=socket.SOCK_DGRAM)
-    stun.bind(("127.0.0.1", 0))
+def run_livekit_server(log_path, port=None):
+    port = port or free_port()
     server = LiveKitServer(f"ws://127.0.0.1:{port}")
-    config = {
-        "port": port,
-        "bind_addresses": ["127.0.0.1"],
-        "keys": {server.api_key: server.api_secret},
-        "rtc": {
-            "tcp_port": 0,
-            "udp_port": udp_port,
-            "node_ip": "127.0.0.1",
-            "use_external_ip": False,
-            "enable_loopback_candidate": True,
-            "ips": {"includes": ["127.0.0.1/32"]},
-            # Without one, clients are told to use Google's. It cannot be the media port, since
-            # they take whatever comes from there for a STUN reply.
-            "stun_servers": [f"127.0.0.1:{stun.getsockname()[1]}"],
-        },
-    }
-    command = ["livekit-server", "--config-body", json.dumps(config)]
+    keys = f"{server.api_key}: {server.api_secret}"
+    command = ["livekit-server", "--keys", keys, "--config-body", livekit_config(port)]
     with log_path.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         try:
             _wait_until_up(process, port, log_path)
             yield server
         finally:
             process.kill()
-            stun.close()
 
 
 def _wait_until_up(process, port, log_path):
