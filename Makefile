@@ -1,8 +1,9 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.14
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: demo room test test-long test-vllm lint scorers
+.PHONY: demo room test test-long test-newest test-vllm lint scorers
 
 demo: .venv/.server
 	$(BIN)/vibeasr demo
@@ -16,6 +17,13 @@ test: .venv/.models
 
 test-long: .venv/.models
 	$(BIN)/pytest -m slow --timeout 1800
+
+# The environment is made anew each time, so that it has what a new user would get today.
+test-newest: .venv/.models
+	$(BIN)/uv venv --clear --python $(NEWEST_PYTHON) .venv-newest
+	$(BIN)/uv pip install --python .venv-newest --system-certs --upgrade --editable ".[server,dev]"
+	OMP_NUM_THREADS=1 .venv-newest/bin/pytest -n $(WORKERS) --dist loadgroup \
+		tests/client tests/stt tests/cli tests/test_media.py tests/test_package.py
 
 test-vllm: .venv-vllm/.installed
 	.venv-vllm/bin/python -m pytest tests/vllm --timeout 600

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -19,6 +19,8 @@ _CONFINED = {
     "nistsphere,ogg,w64,wav",
     "protocol_whitelist": "none",
 }
+# PyAV 19 reads tags in any encoding. Python 3.11 has only earlier ones, which must be told to.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 _MIN_HOLE_S = 0.1
 _MAX_HOLE_S = 3600.0
 
@@ -78,7 +80,7 @@ def _open(file: BinaryIO, name: str) -> InputContainer:
             raise AudioFileError(f"{name} is empty")
         file.seek(0)
     try:
-        container = av.open(file, "r", container_options=_CONFINED, metadata_errors="ignore")
+        container = av.open(file, "r", container_options=_CONFINED, **_ANY_TAGS)
     except (av.FFmpegError, OSError) as error:
         raise AudioFileError(
             f"{name} is not audio, or is damaged: use WAV, FLAC, MP3, M4A, Ogg, WebM or a video"

@@ -129,3 +129,12 @@ def test_the_readme_lists_every_page_and_the_api_page_every_name():
     readme, api = PAGES[0].read_text(), (ROOT / "docs/api.md").read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
     assert [name for name in livekit_vibeasr.__all__ if f"`{name}`" not in api] == []
+
+
+def test_no_session_that_we_show_uploads_its_recording_to_livekit_cloud():
+    programs = [code for page in PAGES for code in blocks(page, "python")]
+    programs += [p.read_text() for p in [*ROOT.glob("agents/*.py"), *ROOT.glob("examples/*.py")]]
+    starts = [re.findall(r"(?:session|conversation)\.start\((.*)", code) for code in programs]
+    assert all("record=False" in arguments for found in starts for arguments in found)
+    first_agent = blocks(PAGES[0], "python")[0]
+    assert "record=False)" in first_agent

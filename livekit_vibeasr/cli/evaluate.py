@@ -38,8 +38,8 @@ def evaluate(
     """Score a server on labelled audio: WER, cpWER, tcpWER and DER, in each mode."""
     chosen = _parse_modes(modes)
     server = server_for(url, model, offline=Mode.OFFLINE in chosen)
-    from ..evaluation.hearing import Hearing
     from ..evaluation.reference import read_keyterms
+    from ..evaluation.runner import EvalRunner
     from ..evaluation.sessions import find_sessions
     from ..stt import STT
 
@@ -55,7 +55,7 @@ def evaluate(
     if output:
         output.mkdir(parents=True, exist_ok=True)
     with server:
-        report = Report(asyncio.run(Hearing.of_server(url, keyterms)), chosen)
+        report = Report(asyncio.run(EvalRunner.of_server(url, keyterms)), chosen)
         asyncio.run(_hear(sessions, report))
     print(report.text(), flush=True)
     if output:
@@ -74,11 +74,11 @@ def _parse_modes(text: str) -> list[Mode]:
 async def _hear(sessions: Sequence["Session"], report: "Report") -> None:
     from ..notes import taker
 
-    if unknown := {code for each in sessions for code in report.hearing.unknown_languages(each)}:
+    if unknown := {code for each in sessions for code in report.runner.unknown_languages(each)}:
         terminal.say(f"Leaving out what the model lacks: {', '.join(sorted(unknown))}", "yellow")
     # The note-taker's advice on resuming is about a folder that is temporary here.
     with terminal.muting(taker.logger), terminal.progress() as progress:
         task = progress.add_task("Listening", total=sum(each.duration_s for each in sessions))
         for session in sessions:
-            report.add(session, await report.hearing.hear(session, report.modes))
+            report.add(session, await report.runner.hear(session, report.modes))
             progress.advance(task, session.duration_s)

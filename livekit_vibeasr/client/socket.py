@@ -76,6 +76,7 @@ async def connect(
 
     async def abort_at_exit(_: object, __: object, request: aiohttp.TraceRequestEndParams) -> None:
         # aiohttp's own close waits, with no limit, for the peer to read what is unsent.
+        aborts.callback(request.response.close)
         if (connection := request.response.connection) and connection.transport:
             aborts.callback(connection.transport.abort)
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 _STM_FIELDS = ("session_id", "channel", "speaker", "start_time", "end_time", "words")
 
 
-class Segment(BaseModel):
+class ReferenceSegment(BaseModel):
     """One row of a reference. Times are seconds from the start of its session's audio."""
 
     model_config = ConfigDict(
@@ -39,12 +39,12 @@ def is_reference(path: Path) -> bool:
     return name == "reference.json" or name.endswith((".seglst.json", ".stm"))
 
 
-def read_reference(path: Path) -> list[Segment]:
+def read_reference(path: Path) -> list[ReferenceSegment]:
     """Raises `ValueError` with the place and the cause of the first fault."""
     segments = []
     for place, fields in _stm(path) if path.suffix.lower() == ".stm" else _seglst(path):
         try:
-            segments.append(Segment.model_validate(fields))
+            segments.append(ReferenceSegment.model_validate(fields))
         except ValidationError as error:
             raise ValueError(f"{path}, {place}: {_explain(error)}") from None
     if not segments:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from ..core.exports import one_line
 from ..core.transcript import Utterance
 from . import scoring
-from .hearing import Heard, Hearing
 from .modes import Mode
+from .runner import EvalRunner, Hypothesis
 from .scoring import Errors, Row
 from .sessions import Layout, Session
 
@@ -28,12 +28,12 @@ class Kind(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Result:
+class SessionScore:
     """One session in one mode. `errors` has the measures that its reference supports."""
 
     session: Session
     mode: Mode
-    heard: Heard
+    heard: Hypothesis
     errors: Mapping[str, Errors]
 
     @property
@@ -45,14 +45,16 @@ class Result:
 
 @dataclass
 class Report:
-    hearing: Hearing
-    modes: Sequence[Mode]
-    results: list[Result] = field(default_factory=list)
+    """Collects each session's scores, and gives them as a table or as files."""
 
-    def add(self, session: Session, heard: Mapping[Mode, Heard]) -> None:
+    runner: EvalRunner
+    modes: Sequence[Mode]
+    results: list[SessionScore] = field(default_factory=list)
+
+    def add(self, session: Session, heard: Mapping[Mode, Hypothesis]) -> None:
         for mode, each in heard.items():
             errors = {} if each.failure else _measure(session, each.lines)
-            self.results.append(Result(session, mode, each, errors))
+            self.results.append(SessionScore(session, mode, each, errors))
 
     def failures(self) -> list[str]:
         """Return a line for each cause."""
@@ -69,10 +71,10 @@ class Report:
         return lines
 
     def notes(self) -> list[str]:
-        model, notes = self.hearing.model, []
+        model, notes = self.runner.model, []
         scored = [each for each in self.results if each.errors]
         for each in scored:
-            if each.mode is Mode.KEPT and (why := self.hearing.why_kept_is_fresh(each.session)):
+            if each.mode is Mode.KEPT and (why := self.runner.why_kept_is_fresh(each.session)):
                 notes.append(f"kept and fresh are one run where {why}.")
             if not each.session.reference:
                 notes.append("A reference without words has no error rate: see the words heard.")
@@ -84,7 +86,7 @@ class Report:
                 notes.append("Chinese and Japanese are scored by character (CER), not by word.")
         if offline := [each.heard for each in scored if each.mode is Mode.OFFLINE]:
             notes += _offline_notes(offline, model.name)
-        if self.hearing.keyterms and not model.keyterms:
+        if self.runner.keyterms and not model.keyterms:
             notes.append(f"{model.name} takes no keyterms, so they had no effect.")
         return list(dict.fromkeys(notes))
 
@@ -106,7 +108,7 @@ class Report:
     def text(self) -> str:
         lengths_s = {each.session.id: each.session.duration_s for each in self.results}.values()
         title = (
-            f"{self.hearing.model.name}: {sum(lengths_s):.0f} s of audio, "
+            f"{self.runner.model.name}: {sum(lengths_s):.0f} s of audio, "
             f"the longest session {max(lengths_s):.0f} s. Error rates in percent."
         )
         notes = map(one_line, [*self.notes(), *self.failures()])
@@ -119,7 +121,7 @@ class Report:
             for e in self.results
         ]
         scores = {
-            "model": self.hearing.model.name,
+            "model": self.runner.model.name,
             "scores": self.scores(),
             "notes": self.notes(),
             "failures": self.failures(),
@@ -148,7 +150,7 @@ def _measure(session: Session, lines: Sequence[Utterance]) -> dict[str, Errors]:
     return errors
 
 
-def _summary(kind: Kind, results: Sequence[Result]) -> dict[str, Any]:
+def _summary(kind: Kind, results: Sequence[SessionScore]) -> dict[str, Any]:
     """One failure withholds the rates, since those of fewer sessions would not compare."""
     failed = sum(bool(each.heard.failure) for each in results)
     totals = {
@@ -181,7 +183,7 @@ def _count(transcripts: Sequence[tuple[Session, Sequence[Utterance]]]) -> dict[s
     }
 
 
-def _offline_notes(passes: Sequence[Heard], live_model: str) -> list[str]:
+def _offline_notes(passes: Sequence[Hypothesis], live_model: str) -> list[str]:
     models = sorted({each.model or live_model for each in passes} - {live_model})
     who = ", ".join(models) or "the live model again, and no offline model"
     notes = [f"offline is the text of {who}."]

@@ -12,7 +12,7 @@ from livekit.agents import LanguageCode
 from ..core.audio import to_seconds
 from ..core.transcript import Speaker, Utterance
 from ..media import read_audio
-from .reference import Segment, is_reference, read_reference
+from .reference import ReferenceSegment, is_reference, read_reference
 
 _AUDIO = ".aac .aif .aiff .flac .m4a .mkv .mov .mp3 .mp4 .oga .ogg .opus .sph .wav .webm".split()
 _EDGE_S = 0.1
@@ -75,7 +75,7 @@ def find_sessions(folder: Path, language: str | None = None) -> list[Session]:
     ]
 
 
-def _read_references(paths: Iterable[Path]) -> dict[str, list[Segment]]:
+def _read_references(paths: Iterable[Path]) -> dict[str, list[ReferenceSegment]]:
     sessions = defaultdict(list)
     sources: dict[str, Path] = {}
     for path in paths:
@@ -89,7 +89,9 @@ def _read_references(paths: Iterable[Path]) -> dict[str, list[Segment]]:
     return sessions
 
 
-def _stems(key: str, segments: Sequence[Segment], audio: dict[str, Path]) -> dict[str, str]:
+def _stems(
+    key: str, segments: Sequence[ReferenceSegment], audio: dict[str, Path]
+) -> dict[str, str]:
     """Return the name, less its extension, of each speaker's file. A mix has no speaker."""
     name = segments[0].session_id
     tracks = {
@@ -117,7 +119,9 @@ def _check_pairs(folder: Path, stems: Sequence[str], audio: dict[str, Path]) -> 
         )
 
 
-def _session(segments: Sequence[Segment], files: dict[str, Path], language: str | None) -> Session:
+def _session(
+    segments: Sequence[ReferenceSegment], files: dict[str, Path], language: str | None
+) -> Session:
     name = segments[0].session_id
     duration_s = max(to_seconds(sum(map(len, read_audio(path)))) for path in files.values())
     if (end_s := max(each.end_time for each in segments)) > duration_s + _MAX_OVERRUN_S:

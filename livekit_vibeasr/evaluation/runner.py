@@ -25,7 +25,7 @@ from .sessions import Layout, Session
 
 
 @dataclass(frozen=True)
-class Heard:
+class Hypothesis:
     """One mode's transcript of one session.
 
     Attributes:
@@ -40,7 +40,9 @@ class Heard:
 
 
 @dataclass(frozen=True)
-class Hearing:
+class EvalRunner:
+    """Has one model server transcribe labelled sessions."""
+
     url: str | None
     model: ModelInfo
     keyterms: Sequence[str]
@@ -57,19 +59,19 @@ class Hearing:
         return [each for each in session.languages if each not in self.model.languages]
 
     def why_kept_is_fresh(self, session: Session) -> str | None:
-        # Labels and keyterms both live in a context: a model with neither has none.
+        # A context holds labels and keyterms, so a model with neither has none.
         if not (self.model.labels or self.model.keyterms):
             return f"{self.model.name} has no context to keep"
         if session.layout is Layout.SHARED:
             return "a shared microphone always keeps its context"
         return None
 
-    async def hear(self, session: Session, modes: Sequence[Mode]) -> dict[Mode, Heard]:
+    async def hear(self, session: Session, modes: Sequence[Mode]) -> dict[Mode, Hypothesis]:
         """The offline pass works on a recording of the `fresh` run, as it does in a meeting."""
         if unknown := self.unknown_languages(session):
             failure = f"{self.model.name} does not know the language {', '.join(unknown)}"
-            return dict.fromkeys(modes, Heard(failure=failure))
-        heard: dict[Mode, Heard] = {}
+            return dict.fromkeys(modes, Hypothesis(failure=failure))
+        heard: dict[Mode, Hypothesis] = {}
         runs = {mode: mode for mode in modes}
         if Mode.KEPT in modes and self.why_kept_is_fresh(session):
             runs[Mode.KEPT] = Mode.FRESH
@@ -92,20 +94,20 @@ class Hearing:
         )
         return RoomListener(stt)
 
-    async def _record(self, session: Session) -> tuple[Heard, Heard]:
+    async def _record(self, session: Session) -> tuple[Hypothesis, Hypothesis]:
         listener = self._listener(session, Mode.FRESH)
         with tempfile.TemporaryDirectory(prefix="vibeasr-eval-") as folder:
             async with contextlib.aclosing(NoteTaker(listener)) as taker:
                 await taker.start(folder=Path(folder))
                 live = await _play(listener, session)
                 if live.failure:
-                    return live, Heard(failure=f"its live run failed: {live.failure}")
+                    return live, Hypothesis(failure=f"its live run failed: {live.failure}")
                 minutes = await taker.write_minutes()
         assert minutes
         return live, _from_minutes(minutes)
 
 
-async def _play(listener: RoomListener, session: Session) -> Heard:
+async def _play(listener: RoomListener, session: Session) -> Hypothesis:
     utterances: list[Utterance] = []
     gaps: list[Gap] = []
     listener.on("utterance", utterances.append)
@@ -121,15 +123,17 @@ async def _play(listener: RoomListener, session: Session) -> Heard:
     lines = [each for each in utterances if each.is_final]
     if gaps and not failure:
         failure = _no_text(gaps[0].start_s, gaps[0].reason)
-    return Heard(lines, failure, listener.model)
+    return Hypothesis(lines, failure, listener.model)
 
 
-def _from_minutes(minutes: Minutes) -> Heard:
+def _from_minutes(minutes: Minutes) -> Hypothesis:
     failure = minutes.failure
     if minutes.gaps and not failure:
         failure = _no_text(minutes.gaps[0].start_s, minutes.gaps[0].reason)
     lines = [line.utterance for line in minutes.lines]
-    return Heard(lines, failure, minutes.speech_model, sum(each.live for each in minutes.lines))
+    return Hypothesis(
+        lines, failure, minutes.speech_model, sum(each.live for each in minutes.lines)
+    )
 
 
 def _no_text(start_s: float, reason: str) -> str:
