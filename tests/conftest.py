@@ -1,3 +1,4 @@
+import asyncio
 import os
 import shutil
 import signal
@@ -8,6 +9,7 @@ from hypothesis import settings
 
 from .support.livekit_server import run_livekit_server
 from .support.rooms import open_stage
+from .support.virtual_time import VirtualTimeLoop, follow_the_loop
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -22,6 +24,19 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if hasattr(item.module, "parakeet"):
             item.add_marker(pytest.mark.xdist_group("parakeet"))
+
+
+def pytest_asyncio_loop_factories(item):
+    """Scripted calls run in virtual time, and so do the tests that ask for it."""
+    if {"new_call", "virtual_time"} & set(item.fixturenames):
+        return {"virtual": VirtualTimeLoop}
+    return {"real": asyncio.new_event_loop}
+
+
+@pytest.fixture
+async def virtual_time(monkeypatch):
+    """Waiting takes no time. The test may use sockets, but only to servers in its own loop."""
+    follow_the_loop(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

@@ -1,17 +1,8 @@
-import asyncio
 import logging
 
 import pytest
 
 from tests.support.conversations import calls
-from tests.support.virtual_time import VirtualTimeLoop
-
-
-def pytest_asyncio_loop_factories(item):
-    """A scripted call runs in virtual time. Tests with audio or a real room need the real clock."""
-    if "new_call" in item.fixturenames:
-        return {"virtual": VirtualTimeLoop}
-    return {"real": asyncio.new_event_loop}
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The plugin in a real `AgentSession`, in real time."""
+"""The plugin in a real `AgentSession`, in virtual time."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,8 @@ from tests.support.serving import serve, tone_stt, until
 from tests.support.sessions import Microphone, ScriptedLLM, said
 from tests.support.tones import LoudnessVAD, ToneEngine, read, say, script, silence
 from tests.support.vibevoice import read_clip
+
+pytestmark = pytest.mark.usefixtures("virtual_time")
 
 SLOW_S = 0.9
 MODES = ["vad", "detector", "stt", "manual"]
@@ -96,7 +98,7 @@ async def test_the_reply_that_a_preflight_started_is_the_one_used():
     assert len(session.llm.requests) == 1
 
 
-def test_recommended_settings_merge_overrides_and_refuse_unknown_ones():
+async def test_recommended_settings_merge_overrides_and_refuse_unknown_ones():
     assert turn_handling(interruption={"min_words": 2})["interruption"] == {
         "mode": "vad",
         "min_words": 2,

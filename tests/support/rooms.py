@@ -202,6 +202,9 @@ class LocalRoom(rtc.EventEmitter):
     def unregister_text_stream_handler(self, topic):
         self.text_handlers.pop(topic, None)
 
+    register_byte_stream_handler = register_text_stream_handler
+    unregister_byte_stream_handler = unregister_text_stream_handler
+
     async def disconnect(self):
         if self._connected:
             self._connected = False

@@ -2,6 +2,7 @@
 
 import asyncio
 import selectors
+import time
 
 
 class _SkippingSelector(selectors.DefaultSelector):
@@ -38,3 +39,11 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
 
     def _on_thread_done(self, _):
         self._clock.busy_threads -= 1
+
+
+def follow_the_loop(monkeypatch):
+    """Have the `time` module's clocks follow the running loop's, for code that reads them."""
+    loop = asyncio.get_running_loop()
+    for name in ("time", "monotonic", "perf_counter"):
+        origin = getattr(time, name)() - loop.time()
+        monkeypatch.setattr(time, name, lambda origin=origin: origin + loop.time())
