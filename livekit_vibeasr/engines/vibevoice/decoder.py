@@ -9,6 +9,9 @@ import torch
 
 from ..base import Priority, Vitals
 
+MAX_MISSES = 4
+"""A draft is given up after this many passes in a row have confirmed none of its tokens."""
+
 
 @dataclass(frozen=True)
 class AudioItem:
@@ -48,6 +51,10 @@ class DecodeRequest:
     priority: Priority
     until: Callable[[Sequence[int]], object] | None = None
 
+    @property
+    def num_windows(self) -> int:
+        return sum(isinstance(item, AudioItem) for item in self.history)
+
     def take(self, new: Iterable[int], tokens: list[int]) -> bool:
         """Append as much as belongs to the answer, and return whether that has ended."""
         for token in new:
@@ -57,6 +64,61 @@ class DecodeRequest:
             if (self.until and self.until(tokens)) or len(tokens) >= self.max_tokens:
                 return True
         return False
+
+
+class Draft:
+    """An earlier answer for the same window, used to predict the next answer.
+
+    Successive decodes of a growing window mostly agree. A decoder appends `proposal` to its input,
+    and one forward pass then gives the model's own choice at each of those positions. Only the
+    model's choices are returned, so a draft changes the cost of an answer and not its text.
+
+    Attributes:
+        proposal: The tokens to check in the next pass.
+    """
+
+    def __init__(self, tokens: tuple[int, ...] = ()) -> None:
+        self.proposal = self._unused = tokens
+        self._misses = 0
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether the rest of the answer is unlikely to use any more of the draft."""
+        return self._misses >= MAX_MISSES or not (self.proposal or len(self._unused) > 1)
+
+    def accept(self, predictions: Sequence[int]) -> Sequence[int]:
+        """Return the predictions up to the first that differs from the proposal, inclusive.
+
+        Args:
+            predictions: The likeliest token before the proposal, and after each of its tokens.
+        """
+        agreed = 0
+        while agreed < len(predictions) - 1 and self.proposal[agreed] == predictions[agreed]:
+            agreed += 1
+        self._misses = 0 if agreed else self._misses + 1
+        if agreed:
+            self._unused = self.proposal[agreed:]
+        # After a changed word or comma, the text usually rejoins what is left of the draft.
+        token, unused = predictions[agreed], self._unused
+        self.proposal = unused[unused.index(token) + 1 :] if token in unused else ()
+        return predictions[: agreed + 1]
+
+
+class RecentAnswers:
+    """One session's latest answer for each recent window, from which its drafts are made."""
+
+    def __init__(self) -> None:
+        self._by_window: dict[int, tuple[int, ...]] = {}
+
+    def draft(self, request: DecodeRequest) -> Draft:
+        return Draft(self._by_window.get(request.num_windows, ()))
+
+    def remember(self, request: DecodeRequest, tokens: tuple[int, ...]) -> None:
+        # Offline requests continue each other, so the answer to one says nothing about the next.
+        if request.priority is not Priority.OFFLINE:
+            self._by_window[request.num_windows] = tokens
+            # A tail spans two windows at most, so older ones are never decoded again.
+            self._by_window.pop(request.num_windows - 2, None)
 
 
 class DecoderSession(Protocol):

@@ -1,8 +1,4 @@
-"""The decoder on transformers: a KV cache for each session, rolled back to what requests share.
-
-Successive guesses at one window mostly agree, so the last answer is a draft of the next. One
-forward pass checks all of it, and only the tokens that differ cost a step each.
-"""
+"""The decoder on transformers: a KV cache for each session, rolled back to what requests share."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -13,7 +9,7 @@ from transformers import DynamicCache
 
 from ..base import Priority, Vitals
 from ..thread import InferenceThread
-from .decoder import AudioItem, DecodeRequest, Item, count_positions, position_bytes
+from .decoder import DecodeRequest, Draft, Item, RecentAnswers, count_positions, position_bytes
 
 PREFILL_POSITIONS = 256
 """The most history in one pass, which bounds its memory and the wait of more urgent work."""
@@ -22,10 +18,12 @@ ACTIVATION_BYTES = 2**30
 
 
 class TransformersDecoder:
+    """Runs the language model on the inference thread, one request at a time."""
+
     max_requests = 1
 
     def __init__(self, network: Any, thread: InferenceThread, reserved_bytes: int = 0) -> None:
-        """`reserved_bytes` of the device's memory are free now, but another model's to use."""
+        """`reserved_bytes` of the device's memory are free now, but are kept for another model."""
         self.device = str(network.lm_head.weight.device)
         self._network = network
         self._thread = thread
@@ -59,6 +57,8 @@ class TransformersDecoder:
 
 
 class _TransformersSession:
+    """One stream's KV cache and drafts."""
+
     def __init__(self, network: Any, thread: InferenceThread) -> None:
         self._network = network
         self._thread = thread
@@ -66,22 +66,17 @@ class _TransformersSession:
 
     async def generate(self, request: DecodeRequest) -> tuple[int, ...]:
         # A cancelled job can outlive `release`, so it keeps the state it began with.
-        cache, drafts = self._cache, self._drafts
-        window = sum(isinstance(item, AudioItem) for item in request.history)
-        # Offline requests continue each other, so one's answer is no draft of the next.
-        draft = () if request.priority is Priority.OFFLINE else drafts.get(window, ())
+        cache, answers = self._cache, self._answers
         tokens: list[int] = []
-        steps = _generate(cache, request, draft, tokens)
+        steps = _generate(cache, request, answers.draft(request), tokens)
         if request.priority is Priority.OFFLINE:
             # Each forward pass queues anew, so that live work waits for one at most.
             while await self._thread.run(lambda: next(steps, False), request.priority):
                 pass
         else:
             await self._thread.run(lambda: self._run_to_the_end(steps), request.priority)
-        drafts[window] = tuple(tokens)
-        # A tail of two windows returns to the one before this, but no further.
-        drafts.pop(window - 2, None)
-        return drafts[window]
+        answers.remember(request, tuple(tokens))
+        return tuple(tokens)
 
     def _run_to_the_end(self, steps: Iterator[bool]) -> None:
         self._thread.check()
@@ -90,7 +85,7 @@ class _TransformersSession:
 
     def release(self) -> None:
         self._cache = _KvCache(self._network)
-        self._drafts: dict[int, tuple[int, ...]] = {}
+        self._answers = RecentAnswers()
 
 
 class _KvCache:
@@ -130,7 +125,7 @@ class _KvCache:
 
 
 def _generate(
-    cache: _KvCache, request: DecodeRequest, draft: tuple[int, ...], tokens: list[int]
+    cache: _KvCache, request: DecodeRequest, draft: Draft, tokens: list[int]
 ) -> Iterator[bool]:
     """Append the answer to `tokens`, and yield between two forward passes."""
     for predicted in _greedy(cache, request.history, draft):
@@ -139,9 +134,7 @@ def _generate(
         yield True
 
 
-def _greedy(
-    cache: _KvCache, history: Sequence[Item], draft: tuple[int, ...]
-) -> Iterator[list[int]]:
+def _greedy(cache: _KvCache, history: Sequence[Item], draft: Draft) -> Iterator[Sequence[int]]:
     """Yield what each pass adds to the greedy continuation. The draft changes only the cost."""
     # The last item is always fed, because its logits are not kept.
     pairs = zip(cache.items, history[:-1], strict=False)
@@ -150,20 +143,12 @@ def _greedy(
     for piece in prefill:
         cache.feed(piece, 1)
         yield []
-    proposal = draft
     while True:
         length = len(cache.items) + len(unfed)
-        predictions = cache.feed([*unfed, *proposal], len(proposal) + 1)
-        agreed = 0
-        while agreed < len(proposal) and proposal[agreed] == predictions[agreed]:
-            agreed += 1
-        cache.rewind(length + agreed)
-        yield predictions[: agreed + 1]
-        token = predictions[agreed]
-        if agreed:
-            draft = proposal[agreed:]
-        # After a changed word or comma, the text usually rejoins what is left of the draft.
-        unfed, proposal = [token], draft[draft.index(token) + 1 :] if token in draft else ()
+        accepted = draft.accept(cache.feed([*unfed, *draft.proposal], len(draft.proposal) + 1))
+        cache.rewind(length + len(accepted) - 1)
+        yield accepted
+        unfed = [accepted[-1]]
 
 
 def _pieces(items: Sequence[Item]) -> list[list[Item]]:
