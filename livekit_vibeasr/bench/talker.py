@@ -18,7 +18,7 @@ from ..core.protocol import MAX_UNACKED_SAMPLES, Ack, Audio, Commit, Open, Resul
 
 PACKET = to_samples(0.1)
 PAUSE_S = 0.5
-RETRY_S = 1.0
+RETRY_S = (0.5, 5.0)
 PATIENCE_S = 5.0
 """How long the last finals may take after the end."""
 
@@ -51,7 +51,7 @@ async def play(
     """
     tally, rng = Tally(), random.Random(seed)
     await _sleep_until(start)
-    while True:
+    for attempt in itertools.count(1):
         try:
             async with connect(endpoint, opening, CONNECTING) as socket:
                 await _Talker(socket, tally, end).run(clips, rng)
@@ -61,9 +61,15 @@ async def play(
                 tally.failure = error.message
                 return tally
         tally.refused = True
-        if time.monotonic() + RETRY_S >= end:
-            return tally
-        await asyncio.sleep(RETRY_S)
+        pause_s = retry_delay_s(attempt, rng)
+        if time.monotonic() + pause_s >= end:
+            break
+        await asyncio.sleep(pause_s)
+    return tally
+
+
+def retry_delay_s(attempt: int, rng: random.Random) -> float:
+    return min(RETRY_S[0] * 2.0**attempt, RETRY_S[1]) * rng.uniform(0.5, 1)
 
 
 class _Talker:

@@ -49,7 +49,7 @@ def serve(
     ] = DEFAULT_MAX_STREAMS,
     max_delay: Annotated[
         float,
-        Option(min=0.01, help="On vLLM, refuse streams once finals average this many seconds."),
+        Option(min=0.01, help="On vLLM, refuse streams once load adds this many seconds."),
     ] = DEFAULT_MAX_DELAY_S,
 ) -> None:
     """Run the model server. Its key, if any, is VIBEASR_API_KEY."""

@@ -1,8 +1,8 @@
-"""Who gets a stream, and who loses one when the talk is more than the engine can do.
+"""Who gets a stream, and who loses one when there is more speech than the engine can decode.
 
-A stream is silent when it opens, so its cost is unknown, and all may start talking at once. Hence
-three defences: earlier streams' finals go first, a full server admits nobody, and one that stays
-overloaded sends its newest talkers away. Their clients still hold the audio, and try again.
+A stream is silent when it opens, so its cost is unknown, and all may start talking at once. There
+are three defences: earlier streams' finals go first, a full server admits nobody, and a server that
+stays overloaded sends its newest talkers away. Their clients still hold the audio, and try again.
 """
 
 import asyncio
@@ -19,22 +19,28 @@ from .scheduler import Scheduler, Seat, now
 logger = logging.getLogger(__name__)
 
 MIN_TALKERS = 12
-"""Load turns nobody away below this. One meeting on a slow machine is late, but stays whole."""
+"""With fewer talkers nobody is refused for load, so one meeting on a slow machine loses nobody."""
 TALKING_S = 2.0
+ESTABLISHED_S = 5.0
+ESTABLISHED_WHEN_FULL_S = 60.0
+"""A stream is established this long after its first final, and so are all that were admitted before
+it. The others are newcomers."""
 
 OVERLOAD = 1.25
-"""Twice in a row, this sheds talkers. The gap from 1 keeps chance from doing so."""
+"""Two loads in a row above this shed talkers. It is well above 1, so that chance does not."""
 MAX_SHED_SHARE = 0.3
 
 WARY_S = 10.0
 WARY_GAIN = 0.25
-"""For a while after it was full, a server fills this share of its room for each measurement: a new
-stream's cost shows only seconds later, and everyone who was refused is trying again."""
+"""For `WARY_S` after it was full, a server fills only this share of its room after each
+measurement: a new stream's cost shows seconds later, and all who were refused are trying again."""
 
 REVIEW_S = 0.25
 
 
 class Admission:
+    """Holds the admitted streams, and reviews the scheduler's load to refuse or shed some."""
+
     def __init__(
         self, scheduler: Scheduler, metrics: Metrics, max_streams: int, max_contexts: int | None
     ) -> None:
@@ -42,8 +48,9 @@ class Admission:
         self._metrics = metrics
         self._max_streams = max_streams
         self._max_contexts = max_contexts
-        self._seats: dict[int, Seat] = {}
+        self._seats: dict[Seat, Callable[[Refusal], None]] = {}
         self._ranks = itertools.count()
+        self._first_newcomer = 0
         self._engine_load = 0.0
         self._full_at = -math.inf
         self._room = math.inf
@@ -70,26 +77,38 @@ class Admission:
             if self._room < 1 and len(self._talkers()) >= MIN_TALKERS:
                 raise _overloaded()
             self._room -= 1
-        seat = Seat(next(self._ranks), options, evict)
-        self._seats[seat.rank] = seat
+        seat = Seat(next(self._ranks), options, now())
+        self._seats[seat] = evict
+        self._prioritize()
         return seat
 
     def release(self, seat: Seat) -> None:
-        self._seats.pop(seat.rank, None)
+        self._seats.pop(seat, None)
 
     def evict_all(self, reason: Callable[[], Refusal]) -> None:
-        for seat in self._seats.values():
-            seat.evict(reason())
+        for evict in self._seats.values():
+            evict(reason())
 
     async def run(self) -> None:
         measured_at = now()
         while True:
             await asyncio.sleep(REVIEW_S)
-            talkers = self._talkers()
-            self._scheduler.favour_seniors(len(talkers) > MIN_TALKERS)
             if (load := self._scheduler.measure(now() - measured_at)) is not None:
                 measured_at = now()
-                self._review(load, talkers)
+                self._review(load, self._talkers())
+            self._prioritize()
+
+    def _prioritize(self) -> None:
+        """Favour earlier streams, unless there are so few that all can share the engine equally."""
+        talkers, since = self._talkers(), now() - TALKING_S
+        # A client that reconnects sends its backlog at once, so it counts before it talks.
+        arrivals = (s for s in self._seats if s.admitted_at > since and not s.options.recorded)
+        is_crowded = len({*talkers, *arrivals}) > MIN_TALKERS
+        protects = is_crowded and any(seat.rank < self._first_newcomer for seat in talkers)
+        self._scheduler.prioritize(
+            by_rank=len(talkers) > MIN_TALKERS,
+            first_newcomer=self._first_newcomer if protects else math.inf,
+        )
 
     def _review(self, load: float, talkers: list[Seat]) -> None:
         if min(load, self._engine_load) > OVERLOAD:
@@ -101,6 +120,9 @@ class Admission:
             self._full_at = now()
         wary = now() - self._full_at <= WARY_S
         self._room = math.ceil(WARY_GAIN * (1 - load) * len(self._seats)) if wary else math.inf
+        since = now() - (ESTABLISHED_WHEN_FULL_S if wary else ESTABLISHED_S)
+        ranks = (seat.rank + 1 for seat in talkers if seat.first_final_at <= since)
+        self._first_newcomer = max([self._first_newcomer, *ranks])
 
     def _shed(self, talkers: list[Seat], share: float) -> None:
         newest = talkers[max(MIN_TALKERS, round(len(talkers) * (1 - share))) :]
@@ -108,16 +130,15 @@ class Admission:
             logger.warning("Overloaded: sending away %d of %d talkers", len(newest), len(talkers))
         for seat in newest:
             self._metrics.shed.inc()
-            self.release(seat)
-            seat.evict(_overloaded())
+            self._seats.pop(seat)(_overloaded())
 
     def _talkers(self) -> list[Seat]:
-        """In order of admission. A recording is in no hurry, and never counts."""
+        """The live streams with recent speech, in order of admission."""
         since = now() - TALKING_S
-        return [s for s in self._seats.values() if s.active_at > since and not s.options.recorded]
+        return [s for s in self._seats if s.active_at > since and not s.options.recorded]
 
     def _count_contexts(self) -> int:
-        return sum(seat.options.keeps_context for seat in self._seats.values())
+        return sum(seat.options.keeps_context for seat in self._seats)
 
 
 def _full(state: str, remedy: str) -> Refusal:

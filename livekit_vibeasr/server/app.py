@@ -37,7 +37,7 @@ class Server:
     Args:
         engine: The model for live streams, or None to serve only the offline one.
         offline: The model for whole recordings.
-        max_delay_s: A batching engine is full when its finals take this long on average.
+        max_delay_s: A batching engine is full when load adds this much to its average final.
         load_speaker_embedder: Blocks. It is called when voices are first needed.
     """
 

@@ -146,7 +146,7 @@ class Stream:
 
     async def _run_interim(self, utterance: _Utterance) -> None:
         """Without room, it is offered again with each packet, and counted once for each period."""
-        if self._scheduler.allows_interim:
+        if self._scheduler.allows_interim(self._seat):
             began = now()
             try:
                 await self._run_guess(utterance, "interim")

@@ -6,6 +6,7 @@ import selectors
 
 import numpy as np
 
+from livekit_vibeasr.bench.talker import retry_delay_s
 from livekit_vibeasr.core.audio import to_samples
 from livekit_vibeasr.core.protocol import Audio, Open
 from livekit_vibeasr.server.live import LiveService
@@ -53,11 +54,12 @@ def simulate(engine, seconds, *people, max_streams=500, max_delay_s=1.0, turn_s=
 
 
 class Person:
-    """Connects at `joins_s`, and talks during `talks`. A refused one tries again each second."""
+    """Connects at `joins_s`, and talks during `talks`. A refused one retries with back-off."""
 
     def __init__(self, joins_s=0.0, talks=(0.0, float("inf")), **options):
         self.joins_s, self.talks, self.options = joins_s, talks, Open(**options)
         self.delays_s, self.refused_at, self.interims, self.connected = [], [], 0, False
+        self.flushed_at = []
 
     async def run(self, service, rng):
         await asyncio.sleep(self.joins_s)
@@ -69,7 +71,7 @@ class Person:
                 assert (error.code, error.retry) == ("at_capacity", True)
                 self.connected = False
                 self.refused_at.append(now())
-            await asyncio.sleep(1.0)
+            await asyncio.sleep(retry_delay_s(len(self.refused_at), rng))
 
     async def _stay(self, service, rng):
         evicted = asyncio.Queue()
@@ -93,6 +95,7 @@ class Person:
             flushed_at = now()
             await stream.commit(utterance, flushed_at)
             self.delays_s.append(now() - flushed_at)
+            self.flushed_at.append(flushed_at)
             await asyncio.sleep(flushed_at + pace * 0.5 - now())
             utterance += 1
 
@@ -108,5 +111,6 @@ def admitted(people):
     return [person for person in people if not person.refused_at]
 
 
-def p95(people):
-    return np.percentile([delay_s for person in people for delay_s in person.delays_s], 95)
+def p95(people, since_s=0.0, until_s=float("inf")):
+    finals = (final for p in people for final in zip(p.flushed_at, p.delays_s, strict=True))
+    return np.percentile([delay_s for at, delay_s in finals if since_s <= at < until_s], 95)

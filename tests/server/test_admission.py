@@ -40,6 +40,47 @@ def test_offered_twice_its_capacity_the_admitted_streams_keep_their_delay(arriva
     assert not any(person.refused_at for person in people[: CAPACITY // 2])
 
 
+@pytest.mark.parametrize("share", [0.1, 0.25, 0.5])
+@pytest.mark.parametrize("talks_s", [15, 22], ids=["talking", "silent at first"])
+def test_a_crowd_in_one_instant_does_not_slow_the_streams_admitted_earlier(share, talks_s):
+    calm, crowded = (crowd(round(share * CAPACITY), over_s=3) for _ in range(2))
+    newcomers = crowd(2 * CAPACITY, joins_s=15, talks=(talks_s, 100))
+    simulate(batching(), talks_s + 20, calm)
+    simulate(batching(), talks_s + 20, crowded, newcomers)
+    assert admitted(crowded) == crowded
+    for span in [(talks_s, talks_s + 8), (talks_s, talks_s + 20)]:
+        assert p95(crowded, *span) <= 1.25 * p95(calm, *span)
+    assert sum(person.connected for person in crowded + newcomers) >= 0.6 * CAPACITY
+
+
+def test_a_crowd_does_not_fill_a_batch_so_far_that_earlier_streams_are_late():
+    earlier = crowd(20, over_s=3)
+    simulate(PacedEngine(64, 0.1, crowding_s=0.03), 25, earlier, crowd(160, joins_s=15))
+    assert admitted(earlier) == earlier
+    # A full batch would take 2 s.
+    assert p95(earlier, 15) < 1.0
+
+
+@pytest.mark.parametrize("already_talking", [0, 2])
+@pytest.mark.parametrize(("talking", "silent"), [(20, 60), (50, 0)], ids=["20 rooms", "50 tracks"])
+@pytest.mark.parametrize(("slots", "cost_s"), [(4, 0.06), (64, 0.6)])
+def test_a_burst_that_fits_is_served_promptly(slots, cost_s, talking, silent, already_talking):
+    talkers, listeners = crowd(talking, joins_s=10), crowd(silent, joins_s=10, talks=(0, 0))
+    simulate(PacedEngine(slots, cost_s), 20, crowd(already_talking), talkers, listeners)
+    assert admitted(talkers + listeners) == talkers + listeners
+    assert p95(talkers) < 2 * cost_s
+    assert all(person.delays_s for person in talkers)
+
+
+@pytest.mark.parametrize("cost_s", [0.6, 1.05])
+def test_a_slow_card_with_free_slots_keeps_its_interims_and_refuses_nobody(cost_s):
+    people = [*crowd(MIN_TALKERS), Person(joins_s=20)]
+    metrics = simulate(PacedEngine(64, cost_s), 40, people)
+    assert admitted(people) == people
+    assert metrics.get_sample_value("vibeasr_interims_dropped_total") == 0
+    assert all(person.interims >= len(person.delays_s) / 2 > 0 for person in people)
+
+
 def test_within_its_capacity_nobody_is_refused_and_interims_pay_for_the_load():
     few, many = crowd(4, over_s=2), crowd(round(0.7 * CAPACITY), over_s=3)
     light, heavy = simulate(batching(), 30, few), simulate(batching(), 30, many)
@@ -71,7 +112,7 @@ def test_whoever_was_refused_gets_in_when_the_talk_ends():
 def test_an_engine_that_slows_with_its_batch_loses_interims_and_then_streams():
     def run(count):
         people = crowd(count, over_s=10)
-        simulate(PacedEngine(64, 0.1, crowding_s=0.03), 30, people, max_delay_s=0.4)
+        simulate(PacedEngine(64, 0.1, crowding_s=0.03), 30, people, max_delay_s=0.3)
         return people
 
     # Its finals average 0.4 s with 10 in a batch, which is 60 talkers without interims.
