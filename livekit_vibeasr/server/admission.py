@@ -99,12 +99,12 @@ class Admission:
             self._prioritize()
 
     def _prioritize(self) -> None:
-        """Favour earlier streams, unless there are so few that all can share the engine equally."""
+        """Order many talkers by admission, and limit a crowd while established streams talk."""
         talkers, since = self._talkers(), now() - TALKING_S
         # A client that reconnects sends its backlog at once, so it counts before it talks.
         arrivals = (s for s in self._seats if s.admitted_at > since and not s.options.recorded)
-        is_crowded = len({*talkers, *arrivals}) > MIN_TALKERS
-        protects = is_crowded and any(seat.rank < self._first_newcomer for seat in talkers)
+        newcomers = {seat for seat in (*talkers, *arrivals) if seat.rank >= self._first_newcomer}
+        protects = len(newcomers) > MIN_TALKERS and not newcomers.issuperset(talkers)
         self._scheduler.prioritize(
             by_rank=len(talkers) > MIN_TALKERS,
             first_newcomer=self._first_newcomer if protects else math.inf,

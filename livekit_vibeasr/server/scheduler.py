@@ -3,8 +3,8 @@
 - Finals, which include preflights and committed windows, wait only for other live finals.
 - Recordings wait in a queue of their own, and get a small share of the engine.
 - Interims never wait. They run if there is room to spare, and are dropped otherwise.
-- While established streams are talking, newcomers may fill only a part of the engine. A sudden
-  crowd therefore waits in the queue, and does not slow the streams that were there before it.
+- While established streams are talking, a crowd of newcomers may fill only a part of the engine.
+  It waits in the queue, and does not slow the streams that were there before it.
 """
 
 import asyncio
@@ -128,9 +128,9 @@ class _RequestQueue:
 
 
 class _Lateness:
-    """Measures how much batching slows finals, as a share of `max_delay_s`.
+    """Measures how much load slows finals, as a share of `max_delay_s`.
 
-    It is the time in the engine beyond the unloaded time, so a slow but idle engine is not late.
+    Only the time beyond a final's unloaded time counts, so a slow but idle engine is not late.
     """
 
     def __init__(self, max_delay_s: float, largest_unloaded_batch: int) -> None:
@@ -145,8 +145,8 @@ class _Lateness:
         """The longest that finals may take before other work is cut."""
         return self._unloaded_s + THIN_FROM * self._max_delay_s
 
-    def record(self, took_s: float, batch: int) -> None:
-        self._recent_s.append(took_s)
+    def record(self, waited_s: float, took_s: float, batch: int) -> None:
+        self._recent_s.append(waited_s + took_s)
         if batch <= self._largest_unloaded_batch:
             # The sort is stable, so among equal batches the newest are kept.
             samples = sorted([(batch, took_s), *self._unloaded], key=lambda sample: sample[0])
@@ -164,7 +164,7 @@ class Scheduler:
 
     Args:
         max_delay_s: The engine is full when its finals take this much longer than they do
-            unloaded. That cannot happen with one slot, where no request slows another.
+            unloaded. An engine with one slot is judged only by how busy it is.
     """
 
     def __init__(
@@ -220,8 +220,7 @@ class Scheduler:
             try:
                 if queue is self._recorded:
                     return await self._call(work)
-                self._metrics.queue_wait.observe(now() - queued_at)
-                return await self._call_and_time(work)
+                return await self._call_and_time(work, now() - queued_at)
             finally:
                 queue.leave()
         finally:
@@ -250,13 +249,16 @@ class Scheduler:
         self._recorded.width = self._width(RECORDED_SHARE * self._spare_share)
         self._recorded.fill()
 
-    async def _call_and_time(self, work: Callable[[], Awaitable[Decoded]]) -> Decoded:
+    async def _call_and_time(
+        self, work: Callable[[], Awaitable[Decoded]], waited_s: float
+    ) -> Decoded:
         """Also steer the newcomers' width to the batch in which a final would just be on time."""
+        self._metrics.queue_wait.observe(waited_s)
         began, batch_before = now(), self._count_busy()
         decoded = await self._call(work)
         took_s, batches = now() - began, (batch_before, self._count_busy())
-        self._lateness.record(took_s, max(batches))
-        least, most = map(self._width, NEWCOMER_SHARES)
+        self._lateness.record(waited_s, took_s, max(batches))
+        least, most = (math.ceil(self._slots * share) for share in NEWCOMER_SHARES)
         target = min(batches) * self._lateness.on_time_s / max(took_s, 1e-6)
         target = min(max(least, target), most)
         self._newcomer_width += NEWCOMER_GAIN * (target - self._newcomer_width)

@@ -63,7 +63,8 @@ class Person:
 
     async def run(self, service, rng):
         await asyncio.sleep(self.joins_s)
-        while True:
+        # A refusal in the instant of the final cancellation would swallow it.
+        while not asyncio.current_task().cancelling():
             try:
                 await self._stay(service, rng)
             except* Refusal as refusals:

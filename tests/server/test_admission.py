@@ -68,7 +68,7 @@ def test_a_burst_that_fits_is_served_promptly(slots, cost_s, talking, silent, al
     talkers, listeners = crowd(talking, joins_s=10), crowd(silent, joins_s=10, talks=(0, 0))
     simulate(PacedEngine(slots, cost_s), 20, crowd(already_talking), talkers, listeners)
     assert admitted(talkers + listeners) == talkers + listeners
-    assert p95(talkers) < 2 * cost_s
+    assert p95(talkers) < cost_s + 0.1
     assert all(person.delays_s for person in talkers)
 
 
