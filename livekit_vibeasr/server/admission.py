@@ -34,6 +34,10 @@ WARY_S = 10.0
 WARY_GAIN = 0.25
 """For `WARY_S` after it was full, a server fills only this share of its room after each
 measurement: a new stream's cost shows seconds later, and all who were refused are trying again."""
+NEAR_FULL_SHARE = 0.7
+NEAR_FULL_GAIN = 0.05
+"""The gain from this share of the talkers at which the server became full. On an engine that slows
+with its batch, the load stays low until just before it is too high."""
 
 REVIEW_S = 0.25
 
@@ -53,6 +57,7 @@ class Admission:
         self._first_newcomer = 0
         self._engine_load = 0.0
         self._full_at = -math.inf
+        self._talkers_when_full = 0
         self._room = math.inf
         metrics.gauge("streams", "Streams open", lambda: len(self._seats))
         metrics.gauge("streams_talking", "Live streams with speech", lambda: len(self._talkers()))
@@ -117,9 +122,12 @@ class Admission:
         if load >= 1 and len(talkers) >= MIN_TALKERS:
             if now() - self._full_at > WARY_S:
                 logger.warning("Full, with %d streams talking: new ones are refused", len(talkers))
+                self._talkers_when_full = len(talkers)
             self._full_at = now()
         wary = now() - self._full_at <= WARY_S
-        self._room = math.ceil(WARY_GAIN * (1 - load) * len(self._seats)) if wary else math.inf
+        is_near_full = len(talkers) >= NEAR_FULL_SHARE * self._talkers_when_full
+        gain = NEAR_FULL_GAIN if is_near_full else WARY_GAIN
+        self._room = math.ceil(gain * (1 - load) * len(self._seats)) if wary else math.inf
         since = now() - (ESTABLISHED_WHEN_FULL_S if wary else ESTABLISHED_S)
         ranks = (seat.rank + 1 for seat in talkers if seat.first_final_at <= since)
         self._first_newcomer = max([self._first_newcomer, *ranks])

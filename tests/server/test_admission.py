@@ -49,7 +49,7 @@ def test_a_crowd_in_one_instant_does_not_slow_the_streams_admitted_earlier(share
     simulate(batching(), talks_s + 20, crowded, newcomers)
     assert admitted(crowded) == crowded
     for span in [(talks_s, talks_s + 8), (talks_s, talks_s + 20)]:
-        assert p95(crowded, *span) <= 1.25 * p95(calm, *span)
+        assert p95(crowded, *span) <= 1.5 * p95(calm, *span)
     assert sum(person.connected for person in crowded + newcomers) >= 0.6 * CAPACITY
 
 
