@@ -36,7 +36,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Bench:
-    """`stagger_s` spreads the streams' starts, before the `seconds` for which all are there."""
+    """Plays a run: the streams start over `stagger_s`, and then all stay for `seconds`."""
 
     endpoint: Endpoint
     opening: Open

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from livekit.agents import APIConnectOptions, APIError
 from livekit.agents.utils import aio
 
+from ..client.retry import LIVE, Backoff
 from ..client.servers import Endpoint
 from ..client.socket import Socket, connect
 from ..core.audio import Pcm, to_samples, to_seconds
@@ -18,7 +19,6 @@ from ..core.protocol import MAX_UNACKED_SAMPLES, Ack, Audio, Commit, Open, Resul
 
 PACKET = to_samples(0.1)
 PAUSE_S = 0.5
-RETRY_S = (0.5, 5.0)
 PATIENCE_S = 5.0
 """How long the last finals may take after the end."""
 
@@ -30,10 +30,12 @@ class Tally:
     """What one stream saw.
 
     Attributes:
-        delays_s: From when each flush was due, so a late sender hides nothing.
+        flushed_at: When each flush was due, on the monotonic clock.
+        delays_s: From when each flush was due, so that a late sender cannot hide a delay.
         lags_s: How late this process itself sent each flush.
     """
 
+    flushed_at: list[float] = field(default_factory=list)
     delays_s: list[float] = field(default_factory=list)
     lags_s: list[float] = field(default_factory=list)
     speech_s: float = 0.0
@@ -49,9 +51,9 @@ async def play(
 
     A stream that is refused tries again, as the plugin does.
     """
-    tally, rng = Tally(), random.Random(seed)
+    tally, rng, backoff = Tally(), random.Random(seed), Backoff(LIVE)
     await _sleep_until(start)
-    for attempt in itertools.count(1):
+    while True:
         try:
             async with connect(endpoint, opening, CONNECTING) as socket:
                 await _Talker(socket, tally, end).run(clips, rng)
@@ -60,19 +62,15 @@ async def play(
             if error.body != {"code": "at_capacity"}:
                 tally.failure = error.message
                 return tally
-        tally.refused = True
-        pause_s = retry_delay_s(attempt, rng)
+            tally.refused, pause_s = True, backoff.next_pause_s(error)
         if time.monotonic() + pause_s >= end:
-            break
+            return tally
         await asyncio.sleep(pause_s)
-    return tally
-
-
-def retry_delay_s(attempt: int, rng: random.Random) -> float:
-    return min(RETRY_S[0] * 2.0**attempt, RETRY_S[1]) * rng.uniform(0.5, 1)
 
 
 class _Talker:
+    """Sends speech on one connection in real time, and notes the answers in a `Tally`."""
+
     def __init__(self, socket: Socket, tally: Tally, end: float) -> None:
         self._socket = socket
         self._tally = tally
@@ -122,6 +120,7 @@ class _Talker:
             self._sent += len(packet)
             self._tally.speech_s += to_seconds(len(packet))
         self._flushes.append(due)
+        self._tally.flushed_at.append(due)
         await self._socket.send(Commit(utterance=utterance))
         self._tally.lags_s.append(time.monotonic() - due)
         return due

@@ -41,7 +41,7 @@ def bench(
         raise BadParameter("name an .svg file in a folder that exists", param_hint="--plot")
     tracks = open_tracks(files or map(str, sorted(TRACKS.glob("*.opus"))))
     from ..bench.ramp import Bench
-    from ..bench.session import Session
+    from ..bench.runner import BenchRunner
     from ..bench.speech import find_clips
     from ..client.servers import Endpoint
 
@@ -52,8 +52,8 @@ def bench(
         raise ValueError("there is no speech in these files: give recordings of people talking")
     with server:
         runs = Bench(Endpoint.resolve(url), Open(keep_context=keep_context), clips, seconds)
-        session = Session(runs, silent, max_delay, terminal.say)
+        runner = BenchRunner(runs, silent, max_delay, terminal.say)
         try:
-            asyncio.run(session.run(streams))
+            asyncio.run(runner.run(streams))
         finally:
-            session.conclude(plot)
+            runner.conclude(plot)

@@ -53,7 +53,7 @@ class Capacity:
 
 @dataclass
 class Counters:
-    """Totals over an engine's streams. Guesses that were never committed do not count."""
+    """Totals over an engine's streams. Tails that were never committed do not count."""
 
     context_restarts: int = 0
     loops_cut: int = 0
@@ -88,7 +88,7 @@ class Recognizer(Protocol):
         """Decode the tail, which is never empty, as if the utterance ended with it."""
 
     def finish(self) -> None:
-        """End the utterance with the latest guess, which covered its whole tail."""
+        """End the utterance with the latest `decode_tail`, which covered its whole tail."""
 
     def close(self) -> None: ...
 

@@ -32,7 +32,7 @@ MAX_SHED_SHARE = 0.3
 
 WARY_S = 10.0
 WARY_GAIN = 0.25
-"""For `WARY_S` after it was full, a server fills only this share of its room after each
+"""Until `WARY_S` after its last refusal, a server fills only this share of its room after each
 measurement: a new stream's cost shows seconds later, and all who were refused are trying again."""
 NEAR_FULL_SHARE = 0.7
 NEAR_FULL_GAIN = 0.05
@@ -80,6 +80,7 @@ class Admission:
             )
         if not options.recorded:
             if self._room < 1 and len(self._talkers()) >= MIN_TALKERS:
+                self._full_at = now()
                 raise _overloaded()
             self._room -= 1
         seat = Seat(next(self._ranks), options, now())

@@ -1,4 +1,4 @@
-"""One client's socket: it is always read, and what waits for the engine is bounded."""
+"""One client's WebSocket, with the limits on what it may send."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,6 @@ from ..core import protocol
 from ..core.audio import SAMPLE_RATE, to_seconds
 from ..core.protocol import Ack, Audio, ClientMessage, Commit, Open, Preflight, SetKeyterms
 from .metrics import Metrics
-from .rate import MessageRate
 from .refusal import Refusal
 from .scheduler import now
 from .stream import Stream
@@ -27,7 +26,31 @@ HEARTBEAT_S = 30.0
 ACK_SAMPLES = SAMPLE_RATE
 
 
+class MessageRate:
+    """Limits one connection's messages, with a token bucket that both time and audio fill."""
+
+    def __init__(self, now_s: float) -> None:
+        self._allowance = float(protocol.MAX_MESSAGE_BURST)
+        self._counted_s = now_s
+
+    def earn(self, num_samples: int) -> None:
+        self._allowance += num_samples / protocol.SAMPLES_PER_MESSAGE
+
+    def spend(self, now_s: float) -> None:
+        earned = (now_s - self._counted_s) * protocol.MESSAGES_PER_S
+        self._allowance = min(self._allowance + earned, protocol.MAX_MESSAGE_BURST) - 1
+        self._counted_s = now_s
+        if self._allowance < 0:
+            raise Refusal(
+                "too_fast",
+                f"send at most {protocol.MESSAGES_PER_S} messages a second, and one more for "
+                f"each {to_seconds(protocol.SAMPLES_PER_MESSAGE) * 1000:.0f} ms of audio",
+            )
+
+
 class Connection:
+    """Reads a client's messages into a bounded queue, and hands them to its `Stream` in order."""
+
     def __init__(self, request: web.Request, metrics: Metrics) -> None:
         self._request = request
         self._metrics = metrics

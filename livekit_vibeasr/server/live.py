@@ -1,4 +1,4 @@
-"""The live engine with everything that guards it. It knows nothing of sockets."""
+"""Opens streams on the live engine, whether their audio comes from a socket or from an upload."""
 
 import asyncio
 import contextlib
@@ -18,11 +18,13 @@ logger = logging.getLogger(__name__)
 
 
 class LiveService:
+    """The live engine with its scheduler, its admission and its watchdog."""
+
     def __init__(
         self, engine: Engine, metrics: Metrics, max_streams: int, max_delay_s: float
     ) -> None:
         capacity = engine.capacity
-        self.watchdog = watch_live(engine, lambda: self.admission.evict_all(self._unfit))
+        self.watchdog = watch_live(engine, lambda: self.admission.evict_all(self._engine_fault))
         self._scheduler = Scheduler(capacity.requests, max_delay_s, self.watchdog, metrics)
         self.admission: Admission = Admission(
             self._scheduler, metrics, max_streams, capacity.contexts
@@ -43,9 +45,9 @@ class LiveService:
         send: Callable[[Result], Awaitable[None]],
         evict: Callable[[Refusal], None],
     ) -> AsyncIterator[Stream]:
-        """Admit a stream, or raise a `Refusal`. `evict` is how it is later told to go."""
+        """Admit a stream, or raise a `Refusal`. `evict` is called if it must leave later."""
         if self.watchdog.fault:
-            raise self._unfit()
+            raise self._engine_fault()
         seat = self.admission.admit(options, evict)
         try:
             stream = Stream(self._engine, self._scheduler, seat, embedder, send, self._metrics)
@@ -57,12 +59,12 @@ class LiveService:
             await self.watchdog.examine()
             if self.watchdog.fault:
                 logger.exception("The engine failed")
-                raise self._unfit() from None
+                raise self._engine_fault() from None
             raise
         finally:
             self.admission.release(seat)
 
-    def _unfit(self) -> Refusal:
-        """Not `engine_failed`, for which a client blames its audio and in the end drops it."""
+    def _engine_fault(self) -> Refusal:
+        """The code is not `engine_failed`, because a client would then give up its audio."""
         message = f"the engine is {self.watchdog.fault}: use another replica, and see its log"
         return Refusal("at_capacity", message)

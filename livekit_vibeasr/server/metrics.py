@@ -1,4 +1,4 @@
-"""What `GET /metrics` reports. Labels take fixed values, so nothing of a client's can get in."""
+"""What `GET /metrics` reports. Labels take fixed values, so no client's data can appear."""
 
 from collections.abc import Callable, Iterator
 from typing import get_args
@@ -14,7 +14,7 @@ DELAY_BUCKETS_S = (0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 1.5, 2, 3, 5,
 
 
 class Metrics:
-    """One server's registry."""
+    """One server's Prometheus registry, with its counters and histograms."""
 
     def __init__(self, counters: Counters) -> None:
         self.registry = CollectorRegistry()
@@ -42,6 +42,8 @@ class Metrics:
 
 
 class _EngineTotals(Collector):
+    """Reads an engine's own counters at each scrape."""
+
     def __init__(self, counters: Counters) -> None:
         self._counters = counters
 

@@ -188,7 +188,7 @@ class Scheduler:
     def allows_interim(self, seat: Seat) -> bool:
         return (
             not self._finals.waiting
-            and self._count_busy() < self._width(INTERIM_SHARE * self._spare_share)
+            and self._count_busy() < self._interim_width()
             and self._has_room_for(seat.rank, NEWCOMER_INTERIM_SHARE)
         )
 
@@ -234,7 +234,8 @@ class Scheduler:
         occupancy = self._finals.take_busy_s() / elapsed_s / self._slots
         lateness = self._lateness.take_mean()
         # If finals are late while interims run, drop interims before refusing streams.
-        counted_lateness = min(lateness, THIN_FROM) if self._spare_share else lateness
+        has_interims = self._interim_width() > 1
+        counted_lateness = min(lateness, THIN_FROM) if has_interims else lateness
         self._adjust_spare_share(lateness)
         return max(occupancy / FULL_OCCUPANCY, counted_lateness)
 
@@ -272,6 +273,9 @@ class Scheduler:
         """Recordings are not counted, since they must not keep a live newcomer waiting."""
         live = self._finals.running + self._num_interims
         return rank < self._first_newcomer or live < round(share * self._newcomer_width)
+
+    def _interim_width(self) -> int:
+        return self._width(INTERIM_SHARE * self._spare_share)
 
     def _count_busy(self) -> int:
         return self._finals.running + self._recorded.running + self._num_interims

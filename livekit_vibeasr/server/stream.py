@@ -20,18 +20,28 @@ INTERIM_SAMPLES = to_samples(0.4)
 
 @dataclass
 class _Utterance:
-    """`settled` is the text from `start` up to the tail."""
+    """The open utterance.
+
+    Attributes:
+        tail: The audio that is not committed yet.
+        previewed_to: Where the latest interim or preflight ended.
+        dropped_at: Where an interim was last counted as dropped.
+        committed: The text from `start` up to the tail.
+    """
 
     id: int
     start: int
     tail: Tape
-    guessed_to: int
+    previewed_to: int
     dropped_at: int = -INTERIM_SAMPLES
-    settled: list[Segment] = field(default_factory=list)
+    committed: list[Segment] = field(default_factory=list)
 
 
 class Stream:
-    """Takes one client's requests in order. At most one guess runs beside them."""
+    """Handles one client's messages in order.
+
+    Beside them runs at most one preview, which is an interim or a preflight.
+    """
 
     def __init__(
         self,
@@ -52,19 +62,19 @@ class Stream:
         self._send = send
         self._utterance: _Utterance | None = None
         self._last_id = -1
-        self._guess: asyncio.Task[list[Segment] | None] | None = None
+        self._preview: asyncio.Task[list[Segment] | None] | None = None
         self._preflighting = False
-        self._rested_at = 0.0
+        self._next_interim_at = 0.0
 
     async def hear(self, audio: Audio) -> None:
         utterance = self._accept(audio)
         self._seat.active_at = now()
         if self._preflighting:
-            await self._drop_guess()
+            await self._cancel_preview()
         utterance.tail.append(audio.pcm)
         while len(utterance.tail) >= self.recognizer.window_samples:
-            await self._drop_guess()
-            await self._settle(utterance)
+            await self._cancel_preview()
+            await self._commit_window(utterance)
 
     def offer_interim(self) -> None:
         """Start an interim if one is due. Call this only while no request is waiting."""
@@ -73,23 +83,23 @@ class Stream:
             self._options.interims
             and utterance
             and len(utterance.tail)
-            and utterance.tail.end - utterance.guessed_to >= INTERIM_SAMPLES
-            and (self._guess is None or self._guess.done())
-            and now() >= self._rested_at
+            and utterance.tail.end - utterance.previewed_to >= INTERIM_SAMPLES
+            and (self._preview is None or self._preview.done())
+            and now() >= self._next_interim_at
         ):
-            self._guess = asyncio.create_task(self._run_interim(utterance))
+            self._preview = asyncio.create_task(self._run_interim(utterance))
 
     async def preflight(self, utterance_id: int) -> None:
         utterance = self._current(utterance_id)
         if not self._preflighting:
-            await self._drop_guess()
-            self._guess = asyncio.create_task(self._run_guess(utterance, "preflight"))
+            await self._cancel_preview()
+            self._preview = asyncio.create_task(self._run_preview(utterance, "preflight"))
             self._preflighting = True
 
     async def commit(self, utterance_id: int, received_at: float) -> None:
         utterance = self._current(utterance_id)
-        segments = await self._guess if self._guess and self._preflighting else None
-        await self._drop_guess()
+        segments = await self._preview if self._preview and self._preflighting else None
+        await self._cancel_preview()
         if segments is None:
             segments = await self._decode_tail(utterance, Priority.FINAL)
         self.recognizer.finish()
@@ -100,7 +110,7 @@ class Stream:
 
     async def aclose(self) -> None:
         try:
-            await self._drop_guess()
+            await self._cancel_preview()
         finally:
             self.recognizer.close()
 
@@ -129,36 +139,38 @@ class Stream:
             )
         return self._utterance
 
-    async def _settle(self, utterance: _Utterance) -> None:
+    async def _commit_window(self, utterance: _Utterance) -> None:
         start = utterance.tail.start
         window = to_waveform(utterance.tail.read(start, start + self.recognizer.window_samples))
         commit = partial(self.recognizer.commit_window, window)
         decoded = await self._scheduler.run(self._seat, Priority.FINAL, commit)
         if not 0 < decoded.num_samples <= len(window):
-            raise RuntimeError(f"the engine settled {decoded.num_samples} samples of {len(window)}")
-        segments = await self._place(decoded, window, start, Priority.FINAL)
+            raise RuntimeError(
+                f"the engine committed {decoded.num_samples} samples of {len(window)}"
+            )
+        segments = await self._to_segments(decoded, window, start, Priority.FINAL)
         utterance.tail.forget_before(start + decoded.num_samples)
         if self._options.cadence == "continuous":
             await self._report(utterance, "chunk", utterance.tail.start, segments)
             utterance.start = utterance.tail.start
         else:
-            utterance.settled += segments
+            utterance.committed += segments
 
     async def _run_interim(self, utterance: _Utterance) -> None:
-        """Without room, it is offered again with each packet, and counted once for each period."""
+        """An interim without room is tried again at each packet, but counts as dropped once."""
         if self._scheduler.allows_interim(self._seat):
             began = now()
             try:
-                await self._run_guess(utterance, "interim")
+                await self._run_preview(utterance, "interim")
             finally:
-                self._rested_at = now() + (now() - began) * self._interim_rest
+                self._next_interim_at = now() + (now() - began) * self._interim_rest
         elif utterance.tail.end - utterance.dropped_at >= INTERIM_SAMPLES:
             utterance.dropped_at = utterance.tail.end
             self._metrics.interims_dropped.inc()
 
-    async def _run_guess(self, utterance: _Utterance, kind: ResultKind) -> list[Segment] | None:
-        """A guess that fails costs nothing more: the commit decodes the tail again."""
-        end = utterance.guessed_to = utterance.tail.end
+    async def _run_preview(self, utterance: _Utterance, kind: ResultKind) -> list[Segment] | None:
+        """Return None if it fails. No text is lost, since the commit decodes the tail again."""
+        end = utterance.previewed_to = utterance.tail.end
         priority = Priority.INTERIM if kind == "interim" else Priority.FINAL
         try:
             segments = await self._decode_tail(utterance, priority)
@@ -169,27 +181,27 @@ class Stream:
         except ConnectionError:
             pass
         except Exception:
-            logger.exception("The engine failed on a guess")
+            logger.exception("The engine failed on an interim or a preflight")
         return None
 
-    async def _drop_guess(self) -> None:
-        guess, self._guess, self._preflighting = self._guess, None, False
-        if guess and guess.cancel():
-            await asyncio.wait([guess])
+    async def _cancel_preview(self) -> None:
+        preview, self._preview, self._preflighting = self._preview, None, False
+        if preview and preview.cancel():
+            await asyncio.wait([preview])
 
     async def _decode_tail(self, utterance: _Utterance, priority: Priority) -> list[Segment]:
         start = utterance.tail.start
         tail = to_waveform(utterance.tail.read(start, utterance.tail.end))
         if not len(tail):
             return []
-        guess = partial(self.recognizer.decode_tail, tail, priority)
-        decoded = await self._scheduler.run(self._seat, priority, guess)
-        return await self._place(decoded, tail, start, priority)
+        decode = partial(self.recognizer.decode_tail, tail, priority)
+        decoded = await self._scheduler.run(self._seat, priority, decode)
+        return await self._to_segments(decoded, tail, start, priority)
 
-    async def _place(
+    async def _to_segments(
         self, decoded: Decoded, audio: Waveform, start: int, priority: Priority
     ) -> list[Segment]:
-        """Add the voices, and move the times to the client's clock."""
+        """Add the speaker embeddings, and move the times to the client's clock."""
         segments = list(decoded.segments)
         if self._embedder and segments:
             segments = list(await self._embedder.annotate(segments, audio, priority))
@@ -201,7 +213,7 @@ class Stream:
         self._metrics.results[kind].inc()
         if kind in ("chunk", "final"):
             self._metrics.audio.inc(to_seconds(end - utterance.start))
-        text = (*utterance.settled, *segments)
+        text = (*utterance.committed, *segments)
         await self._send(
             Result(utterance=utterance.id, kind=kind, start=utterance.start, end=end, segments=text)
         )

@@ -25,7 +25,7 @@ TICK_S = 1.0
 STALL_TICKS = 30
 """Ticks are counted, not seconds, so that a process that was suspended does not seem stalled."""
 OFFLINE_STALL_TICKS = 120
-"""vLLM reports no step while it reads an hour's audio."""
+"""Longer, because vLLM reports no step while it reads an hour of audio."""
 OFFLINE_FAILURES = 3
 
 PROBE: Waveform = np.random.default_rng(0).normal(0, 1e-3, SAMPLE_RATE).astype(np.float32)
@@ -50,14 +50,17 @@ class Watchdog:
         self._probing: asyncio.Task[None] | None = None
         self._vitals = Vitals()
         self._in_flight = 0
-        self._owed = False
-        self._silent_ticks = 0
+        self._awaits_progress = False
+        self._ticks_waited = 0
 
     @contextlib.contextmanager
     def request(self) -> Iterator[None]:
-        """Wrap each call of the engine. One that is cancelled stays owed: its client gave up."""
+        """Wrap each call of the engine.
+
+        A cancelled call is no progress, since its client may have given up on a stalled engine.
+        """
         self._in_flight += 1
-        self._owed = True
+        self._awaits_progress = True
         answered = True
         try:
             yield
@@ -85,12 +88,12 @@ class Watchdog:
                 await asyncio.wait([self._probing])
 
     def _tick(self) -> None:
-        self._silent_ticks += self._owed
+        self._ticks_waited += self._awaits_progress
         self.faulty_ticks = self.faulty_ticks + 1 if self.fault else 0
         self._read_vitals()
-        if self._silent_ticks >= self._stall_ticks:
+        if self._ticks_waited >= self._stall_ticks:
             self._declare("stalled", f"no progress in {self._stall_ticks * TICK_S:.0f} s")
-        abandoned = not self._in_flight and self._silent_ticks >= self._stall_ticks // 2
+        abandoned = not self._in_flight and self._ticks_waited >= self._stall_ticks // 2
         if self.fault != "dead" and (self.fault or abandoned):
             self._start_probe()
 
@@ -102,7 +105,7 @@ class Watchdog:
             self._note_progress()
 
     def _note_progress(self) -> None:
-        self._owed, self._silent_ticks = self._in_flight > 0, 0
+        self._awaits_progress, self._ticks_waited = self._in_flight > 0, 0
 
     def _start_probe(self) -> asyncio.Task[None]:
         if self._probing is None or self._probing.done():
@@ -156,7 +159,7 @@ class WatchedOffline:
             if not self.watchdog.fault:
                 return await self._attempt(audio, context)
         except Exception:
-            # An offline probe is a whole job, so it takes several failures in a row.
+            # An offline probe is a whole job, so it is run only after several failures in a row.
             self._failures += 1
             if self._failures >= OFFLINE_FAILURES:
                 await self.watchdog.examine()
@@ -166,7 +169,7 @@ class WatchedOffline:
         raise Rejection(503, "engine_failed", message)
 
     async def aclose(self) -> None:
-        """The engine stays its owner's to close."""
+        """Does nothing: whoever loaded the engine closes it."""
 
     async def _attempt(self, audio: Waveform, context: str) -> OfflineResult:
         async with asyncio.timeout(None) as job:

@@ -6,7 +6,7 @@ import selectors
 
 import numpy as np
 
-from livekit_vibeasr.bench.talker import retry_delay_s
+from livekit_vibeasr.client.retry import LIVE
 from livekit_vibeasr.core.audio import to_samples
 from livekit_vibeasr.core.protocol import Audio, Open
 from livekit_vibeasr.server.live import LiveService
@@ -72,7 +72,8 @@ class Person:
                 assert (error.code, error.retry) == ("at_capacity", True)
                 self.connected = False
                 self.refused_at.append(now())
-            await asyncio.sleep(retry_delay_s(len(self.refused_at), rng))
+            pause_s = LIVE.first_pause_s * 2 ** (len(self.refused_at) - 1)
+            await asyncio.sleep(rng.uniform(0.5, 1) * min(pause_s, LIVE.longest_pause_s))
 
     async def _stay(self, service, rng):
         evicted = asyncio.Queue()

@@ -13,7 +13,7 @@ from livekit_vibeasr.core.audio import to_samples
 from livekit_vibeasr.core.protocol import Audio, Commit, Open, Preflight
 from livekit_vibeasr.engines.base import ModelError, Priority
 from livekit_vibeasr.server import Server
-from livekit_vibeasr.server.rate import MessageRate
+from livekit_vibeasr.server.connection import MessageRate
 from livekit_vibeasr.server.refusal import Refusal
 from tests.server.client import connected
 from tests.support.serving import serve, until

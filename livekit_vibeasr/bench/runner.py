@@ -15,7 +15,9 @@ REST_S = 12.0
 NOTABLE_LAG_S = 0.02
 
 
-class Session:
+class BenchRunner:
+    """Runs the given numbers of talkers, or searches for the most, and reports the results."""
+
     def __init__(
         self, bench: Bench, silent: int, max_delay_s: float, say: Callable[[str], None]
     ) -> None:
