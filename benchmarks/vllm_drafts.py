@@ -26,12 +26,8 @@ async def measure(engine):
     print("| --- | --- | --- | --- |")
     plain = None
     for every_s in INTERIM_EVERY_S:
-        runs = [await speak(engine, case, every_s and to_samples(every_s)) for case in cases]
-        texts = [segments for segments, _ in runs]
-        finals, interims = (
-            sum(steps[priority] for _, steps in runs)
-            for priority in (Priority.FINAL, Priority.INTERIM)
-        )
+        texts, steps = await speak(engine, cases, every_s and to_samples(every_s))
+        finals, interims = steps[Priority.FINAL], steps[Priority.INTERIM]
         plain = plain or (texts, finals)
         if texts != plain[0]:
             raise SystemExit("A draft changed the text")

@@ -1,5 +1,6 @@
-"""Counts the decoder's forward passes while a golden case is spoken."""
+"""Counts the decoder's forward passes while golden cases are spoken."""
 
+import asyncio
 import collections
 import contextlib
 
@@ -26,20 +27,20 @@ def counting_steps(engine):
         llm.generate = generate
 
 
-async def speak(engine, case, interim_samples=None):
-    """Return the final segments, and the steps for each priority."""
+async def speak(engine, cases, interim_samples=None):
+    """Speak the cases at once. Return their final segments, and the steps for each priority."""
+    with counting_steps(engine) as steps:
+        return await asyncio.gather(*(_speak(engine, c, interim_samples) for c in cases)), steps
+
+
+async def _speak(engine, case, step):
     heard = 0
 
     async def interim(recognizer, tail):
         nonlocal heard
-        heard += interim_samples
+        heard += step
         # An interim on the whole clip would hand the final its answer.
         if heard < len(case.audio):
             await recognizer.decode_tail(tail, Priority.INTERIM)
 
-    with counting_steps(engine) as steps:
-        recognizer = engine.open(case.options)
-        segments = await say(
-            recognizer, case.audio, step=interim_samples, interim=interim_samples and interim
-        )
-    return segments, steps
+    return await say(engine.open(case.options), case.audio, step=step, interim=step and interim)

@@ -27,11 +27,13 @@ def question(engine):
 
 
 async def test_with_interims_finals_cost_at_most_half_the_steps(engine):
-    expected, plain = await speak(engine, MEETING)
-    segments, drafted = await speak(engine, MEETING, INTERIM_SAMPLES)
+    case = read_case("meeting_partial")
+
+    expected, plain = await speak(engine, [case])
+    segments, drafted = await speak(engine, [case], INTERIM_SAMPLES)
 
     assert segments == expected
-    assert plain[Priority.FINAL] == sum(len(window.tokens) + 1 for window in MEETING.windows)
+    assert plain[Priority.FINAL] == sum(len(window.tokens) + 1 for window in case.windows)
     assert drafted[Priority.FINAL] <= plain[Priority.FINAL] / 2
 
 
