@@ -27,7 +27,8 @@ from livekit.agents.voice.room_io import RoomOptions
 from livekit.plugins import openai
 
 import livekit_vibeasr as vibeasr
-from livekit_vibeasr.notes.minutes.endpoint import openai_client, openai_llm
+from livekit_vibeasr import openai_llm
+from livekit_vibeasr.notes.minutes.endpoint import openai_client
 
 NAME = os.environ.get("ASSISTANT_NAME", "Nova")
 MINUTES_DIRECTORY = os.environ.get("ASSISTANT_MINUTES_DIRECTORY")

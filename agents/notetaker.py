@@ -15,10 +15,11 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import AgentServer, AutoSubscribe, JobContext, cli
 from livekit.agents.llm import LLM
+from livekit.agents.utils import aio
 from pydantic import BaseModel
 
 import livekit_vibeasr as vibeasr
-from livekit_vibeasr.notes.minutes.endpoint import openai_llm
+from livekit_vibeasr import openai_llm
 
 logger = logging.getLogger("notetaker")
 
@@ -115,7 +116,7 @@ def read_request(metadata: str) -> dict[str, Any]:
 
 
 def obey_chat(room: rtc.Room, taker: vibeasr.NoteTaker) -> None:
-    reading: set[asyncio.Task[None]] = set()
+    reading = aio.TaskSet()
 
     async def obey(reader: rtc.TextStreamReader) -> None:
         match (await reader.read_all()).strip().lower():
@@ -125,9 +126,7 @@ def obey_chat(room: rtc.Room, taker: vibeasr.NoteTaker) -> None:
                 taker.resume()
 
     def on_message(reader: rtc.TextStreamReader, _identity: str) -> None:
-        task = asyncio.create_task(obey(reader))
-        reading.add(task)
-        task.add_done_callback(reading.discard)
+        reading.create_task(obey(reader))
 
     room.register_text_stream_handler("lk.chat", on_message)
 

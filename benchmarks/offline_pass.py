@@ -28,7 +28,6 @@ from livekit_vibeasr.engines.base import OfflineResult
 from livekit_vibeasr.evaluation import scoring
 from livekit_vibeasr.evaluation.scoring import Row
 from livekit_vibeasr.media import read_audio
-from livekit_vibeasr.notes.folder.records import Said
 from tests.notes.support import audio_of, journal_of, record
 from tests.support.offline import ScriptedOffline
 from tests.support.parakeet import parakeet
@@ -119,9 +118,6 @@ async def meet(
     def row(speaker: str, line: Any) -> Row:
         return scoring.row(session, speaker, line.start_s, line.end_s, line.text)
 
-    def speaker(line: Said) -> str:
-        return f"{line.identity}#{line.voice}"
-
     with tempfile.TemporaryDirectory() as directory:
         stt = STT(url=url, language="en", interim_results=False)
         taker = await record(stt, Path(directory), tracks, **options)
@@ -129,7 +125,7 @@ async def meet(
         if offline:
             offline.tracks = audio_of(taker.folder, cleaned=True)
         minutes = await taker.write_minutes()
-        scores.live += (row(speaker(line), line) for line in journal_of(taker.folder).said)
+        scores.live += (row(line.speaker.id, line) for line in journal_of(taker.folder).finals)
     if minutes.status != "final":
         raise RuntimeError(minutes.failure)
     scores.final += (row(line.speaker_id, line) for line in minutes.lines)

@@ -13,7 +13,7 @@ from livekit.agents import Agent, AgentServer, AgentSession, JobContext, cli
 from livekit.agents.voice.room_io import RoomOptions
 
 import livekit_vibeasr as vibeasr
-from livekit_vibeasr.notes.minutes.endpoint import openai_llm
+from livekit_vibeasr import openai_llm
 
 logger = logging.getLogger("classroom")
 server = AgentServer(host="127.0.0.1")

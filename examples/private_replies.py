@@ -22,7 +22,7 @@ from livekit.agents import (
 from livekit.agents.voice.room_io import RoomOptions
 
 import livekit_vibeasr as vibeasr
-from livekit_vibeasr.notes.minutes.endpoint import openai_llm
+from livekit_vibeasr import openai_llm
 
 CARDS = ("villager", "seer", "werewolf")
 

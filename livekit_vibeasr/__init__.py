@@ -23,9 +23,10 @@ if TYPE_CHECKING:
     from .core.transcript import Speaker as Speaker
     from .core.transcript import TimedWord as TimedWord
     from .core.transcript import Utterance as Utterance
-    from .notes.hook import write_minutes as write_minutes
     from .notes.minutes import Minutes as Minutes
+    from .notes.minutes.endpoint import openai_llm as openai_llm
     from .notes.taker import NoteTaker as NoteTaker
+    from .notes.taker import write_minutes as write_minutes
     from .private import private_server as private_server
     from .room.events import Presence as Presence
     from .room.events import SpeechEdge as SpeechEdge
@@ -44,9 +45,9 @@ _HOMES = {
     "conversation.floor.policy": ["Decision", "FloorPolicy", "Ruling", "Scene", "Turn"],
     "core.transcript": ["Gap", "Speaker", "TimedWord", "Utterance"],
     "private": ["private_server"],
-    "notes.hook": ["write_minutes"],
     "notes.minutes": ["Minutes"],
-    "notes.taker": ["NoteTaker"],
+    "notes.minutes.endpoint": ["openai_llm"],
+    "notes.taker": ["NoteTaker", "write_minutes"],
     "room.events": ["Presence", "SpeechEdge", "TrackAudio", "TrackError"],
     "room.listener": ["RoomListener"],
     "stt": ["STT", "SpeechStream", "turn_handling"],

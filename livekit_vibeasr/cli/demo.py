@@ -15,7 +15,7 @@ def demo(url: Url = None, model: Model = None) -> None:
     """Play a short three-person meeting with live captions, and write its minutes."""
     terminal.say("A made-up meeting in synthetic voices, a track a person. It plays without sound.")
     tracks = open_tracks(map(str, sorted(TRACKS.glob("*.opus"))))
-    from ..notes.folder.meeting import new_path
+    from ..notes.store.folder import new_path
     from .meeting import Meeting
 
     folder = new_path(Path("meetings"), TITLE, datetime.now())

@@ -11,11 +11,11 @@ from typing import Any
 from livekit.agents.llm import LLM
 
 from ..client.servers import Endpoint, configured_url
-from ..notes.delivery import Webhook
 from ..notes.finisher import Finisher, deliver, rename
-from ..notes.folder.meeting import Meeting, MeetingBusy, MeetingError, find_meetings
 from ..notes.minutes import Minutes
 from ..notes.retention import expire_all
+from ..notes.store.folder import MeetingBusy, MeetingError, MeetingFolder, find_meetings
+from ..notes.webhook import Webhook
 from ..private import server_for
 from ..stt import STT
 from . import terminal
@@ -26,7 +26,9 @@ class Unfinished(ValueError):
 
 
 @dataclass
-class Finishing:
+class MinutesCommand:
+    """The command's options, and the private server that it starts once a pass needs one."""
+
     url: str | None
     model: str | None
     offline_url: str | None
@@ -39,7 +41,7 @@ class Finishing:
     _serving: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        """A bad address should not wait for a model to load."""
+        """Check the addresses now, so that a bad one is refused before a model loads."""
         self._webhook = Webhook.at(self.webhook_url) if self.webhook_url else None
         self._offline = Endpoint.offline(self.offline_url)
         self._api_key = None
@@ -49,7 +51,7 @@ class Finishing:
         STT(url=self.url)
 
     def one(self, folder: Path, names: Mapping[str, str]) -> None:
-        with self._servers, Meeting.open(folder) as meeting:
+        with self._servers, MeetingFolder.open(folder) as meeting:
             if names:
                 rename(meeting, names)
             self._finish(meeting, summarize=not (names and meeting.read_state().finished_at))
@@ -62,7 +64,7 @@ class Finishing:
         with self._servers:
             for folder in folders:
                 try:
-                    with Meeting.open(folder) as meeting:
+                    with MeetingFolder.open(folder) as meeting:
                         state = meeting.read_state()
                         if not state.finished_at or (state.undelivered and self._webhook):
                             self._finish(meeting, summarize=not state.finished_at)
@@ -75,7 +77,7 @@ class Finishing:
         if num_failed:
             raise Unfinished(f"{num_failed} of {len(folders)} meetings could not be finished")
 
-    def _finish(self, meeting: Meeting, *, summarize: bool) -> None:
+    def _finish(self, meeting: MeetingFolder, *, summarize: bool) -> None:
         changes = {"minutes_language": self.language, "minutes_style": self.style}
         meeting.header = meeting.header.model_copy(update={k: v for k, v in changes.items() if v})
         llm = self._llm() if summarize else None
@@ -89,7 +91,7 @@ class Finishing:
             reason = minutes.failed_parts[0].reason
             raise Unfinished(f"the transcript is final, but the summary is incomplete: {reason}")
 
-    async def _write(self, meeting: Meeting, llm: LLM[Any] | None) -> Minutes:
+    async def _write(self, meeting: MeetingFolder, llm: LLM[Any] | None) -> Minutes:
         state = meeting.read_state()
         async with llm or contextlib.nullcontext():
             stt = STT(url=self.url, api_key=self._api_key)

@@ -12,7 +12,7 @@ from livekit.agents import APIError
 from ..core.audio import to_seconds
 from ..core.transcript import Gap, Utterance
 from ..media import stated_duration_s
-from ..notes.folder.meeting import check_unused
+from ..notes.store.folder import check_unused
 from ..notes.taker import NoteTaker
 from ..private import server_for
 from ..room.events import TrackError

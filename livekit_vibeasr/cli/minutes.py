@@ -49,10 +49,10 @@ def minutes(
         raise BadParameter("write OLD=NEW", param_hint="--rename")
     if bool(llm_url) != bool(llm_model) or ((language or style) and not llm_url):
         raise BadParameter("a summary needs both --llm-url and --llm-model")
-    from .finishing import Finishing
+    from .finishing import MinutesCommand
 
-    finishing = Finishing(url, model, offline_url, llm_url, llm_model, language, style, webhook)
+    command = MinutesCommand(url, model, offline_url, llm_url, llm_model, language, style, webhook)
     if folder:
-        finishing.one(folder, dict(each.split("=", 1) for each in rename or ()))
+        command.one(folder, dict(each.split("=", 1) for each in rename or ()))
     elif pending:
-        finishing.pending(pending)
+        command.pending(pending)

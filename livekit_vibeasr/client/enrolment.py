@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 import unicodedata
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ..core.audio import Pcm
 from ..core.voices import Voiceprint, VoiceTracker
+from ..files import write_files
 from .options import Options
 from .servers import Endpoint
 from .transcriber import transcribe
@@ -50,15 +50,7 @@ def save_voice(directory: str | os.PathLike[str], voiceprint: Voiceprint) -> Non
     digest = hashlib.sha256(_key(voiceprint.name).encode()).hexdigest()
     path = Path(directory).expanduser() / f"{digest[:32]}{_SUFFIX}"
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".")
-    try:
-        with open(descriptor, "wb") as file:
-            file.write(_voiceprints.dump_json(voiceprint))
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    write_files({path: _voiceprints.dump_json(voiceprint)})
 
 
 def is_enrolled(directory: str | os.PathLike[str], name: str) -> bool:

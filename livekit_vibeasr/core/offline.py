@@ -107,6 +107,11 @@ class ModelList(Message):
     data: tuple[ServedModel, ...]
 
     @property
+    def live(self) -> str | None:
+        """The name of the streaming model, if one is served."""
+        return next((model.id for model in self.data if model.kind == "streaming"), None)
+
+    @property
     def offline(self) -> str | None:
         """The name of the offline model, if one is served."""
         return next((model.id for model in self.data if model.kind == "offline"), None)

@@ -81,6 +81,17 @@ class Speaker:
         return replace(self, voice=voice, name=name or unnamed)
 
 
+EVERYONE = Speaker("", "Everyone")
+"""The speaker of a `Gap` in the whole meeting, such as a pause in its recording."""
+
+
+class TrackKey(NamedTuple):
+    """Names a track. Its id alone does not, since a played file or a session has no LiveKit id."""
+
+    identity: str
+    id: str
+
+
 @dataclass(frozen=True)
 class TimedWord:
     text: str
@@ -100,6 +111,7 @@ class Utterance:
         words: Only from engines that time their words.
         track_id: The track that carried it.
         replayed: The audio waited for the model server to come back, so the words are old.
+        exact: The text is what an agent was given to say, so no model can improve it.
     """
 
     id: str
@@ -112,6 +124,7 @@ class Utterance:
     words: tuple[TimedWord, ...] = ()
     track_id: str = ""
     replayed: bool = False
+    exact: bool = False
 
     @property
     def is_final(self) -> bool:
@@ -120,6 +133,10 @@ class Utterance:
     @property
     def span(self) -> Span:
         return Span(self.start_s, max(self.start_s, self.end_s))
+
+    @property
+    def track(self) -> TrackKey:
+        return TrackKey(self.speaker.identity, self.track_id)
 
 
 @dataclass(frozen=True)
@@ -135,3 +152,7 @@ class Gap:
     @property
     def span(self) -> Span:
         return Span(self.start_s, max(self.start_s, self.end_s))
+
+    @property
+    def track(self) -> TrackKey:
+        return TrackKey(self.speaker.identity, self.track_id)

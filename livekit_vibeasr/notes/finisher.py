@@ -14,37 +14,36 @@ from livekit.agents.llm import LLM
 from livekit.agents.utils import aio
 
 from ..client.servers import Endpoint
+from ..core.transcript import Speaker
 from ..stt.plugin import STT
-from .compose import compose, live_transcript
-from .delivery import Webhook
-from .folder.audio import Recording
-from .folder.journal import Journal
-from .folder.meeting import MIX, Meeting, MeetingError, load, save
-from .folder.records import Transcript
-from .minutes import Minutes, load_minutes, rename_speakers, save_minutes, summarize
-from .minutes.model import SECTIONS
-from .mix import write_mix
-from .offline.run import OfflinePass, PassFailed
+from .final_pass.run import FinalPass, PassFailed
+from .minutes import Minutes, build_minutes, load_minutes, rename_speakers, save_minutes, summarize
+from .minutes.model import SECTIONS, Status
 from .retention import expire_audio, is_due
-from .threads import in_thread
+from .store.audio import RecordedAudio
+from .store.folder import MIX, MeetingError, MeetingFolder, MeetingTranscript
+from .store.journal import Journal
+from .store.mix import write_mix
+from .store.threads import in_steps, in_thread
+from .webhook import Webhook
 
 logger = logging.getLogger(__name__)
 
 LIVE_NOTES_AFTER_S = 20.0
-"""A pass that is done by then spares the LLM a first reading of the live transcript."""
+"""If the pass takes longer than this, the LLM summarises the live transcript meanwhile."""
 
 _NOTES = {*SECTIONS, "llm", "rejected", "failed_parts"}
 
 
 @dataclass(frozen=True)
 class Finisher:
-    """Everything that finishing needs and that a folder must not hold: addresses and keys."""
+    """Finishes meetings. It holds the addresses and keys, which a folder must never hold."""
 
     stt: STT
     offline: Endpoint | None = None
     llm: LLM[Any] | None = None
 
-    async def finish(self, meeting: Meeting) -> Minutes:
+    async def finish(self, meeting: MeetingFolder) -> Minutes:
         """Return final minutes, or failed ones that hold all that is known so far.
 
         Raises:
@@ -52,49 +51,44 @@ class Finisher:
         """
         journal = await in_thread(meeting.read_journal)
         earlier = await in_thread(_saved_minutes, meeting)
-        transcript = await in_thread(load, meeting.final_path, Transcript)
+        transcript = await in_thread(meeting.read_final)
         if transcript is None:
             await in_thread(_begin, meeting, journal, earlier)
-        recording = await in_thread(Recording, meeting, journal)
+        recording = await in_thread(RecordedAudio, meeting, journal)
         failure = None
         if transcript is None:
             transcript, failure = await self._run_pass(meeting, journal, recording)
             earlier = await in_thread(_saved_minutes, meeting)
         else:
             await _mix(meeting, recording)
+        status: Status = "failed" if failure else "final"
         minutes = await in_thread(
-            compose,
-            meeting,
-            journal,
-            transcript,
-            "failed" if failure else "final",
-            failure=failure,
-            audio_end_s=recording.end_s,
+            _compose, meeting, journal, transcript, status, failure, recording.end_s
         )
         minutes = await self._add_notes(meeting, minutes, earlier)
         await in_thread(_conclude, meeting, minutes)
         return minutes
 
     async def _run_pass(
-        self, meeting: Meeting, journal: Journal, recording: Recording
-    ) -> tuple[Transcript, str | None]:
-        offline_pass = OfflinePass(meeting, journal, recording, self.stt, self.offline)
+        self, meeting: MeetingFolder, journal: Journal, recording: RecordedAudio
+    ) -> tuple[MeetingTranscript, str | None]:
+        final_pass = FinalPass(meeting, journal, recording, self.stt, self.offline)
         mixing = asyncio.create_task(_mix(meeting, recording))
         noting = asyncio.create_task(self._add_live_notes(meeting))
         try:
-            failure = await _failure_of(offline_pass)
+            failure = await _failure_of(final_pass)
             reason = (
                 "the offline pass is unfinished" if failure else "the offline pass could not do it"
             )
-            transcript = await in_thread(offline_pass.draft.transcript, reason)
+            transcript = await in_thread(final_pass.transcript.result, reason)
             if failure is None:
-                await in_thread(save, meeting.final_path, transcript)
+                await in_thread(meeting.save_final, transcript)
             await mixing
         finally:
             await aio.cancel_and_wait(mixing, noting)
         return transcript, failure
 
-    async def _add_live_notes(self, meeting: Meeting) -> None:
+    async def _add_live_notes(self, meeting: MeetingFolder) -> None:
         await asyncio.sleep(LIVE_NOTES_AFTER_S)
         minutes = await in_thread(_saved_minutes, meeting)
         if self.llm and minutes and not minutes.llm:
@@ -102,8 +96,10 @@ class Finisher:
             with contextlib.suppress(OSError):  # The final minutes will say what is wrong.
                 await in_thread(save_minutes, minutes, meeting.path)
 
-    async def _add_notes(self, meeting: Meeting, minutes: Minutes, old: Minutes | None) -> Minutes:
-        """Notes on the same lines stay, unless the LLM now covers as many of them."""
+    async def _add_notes(
+        self, meeting: MeetingFolder, minutes: Minutes, old: Minutes | None
+    ) -> Minutes:
+        """Add the LLM's notes. Keep `old` notes on the same lines if the new ones cover fewer."""
         header, kept = meeting.header, None
         if old and old.llm and _spoken(old) == _spoken(minutes):
             kept = minutes.model_copy(update={name: getattr(old, name) for name in _NOTES})
@@ -129,7 +125,7 @@ class Finisher:
         return kept
 
 
-def rename(meeting: Meeting, names: Mapping[str, str]) -> None:
+def rename(meeting: MeetingFolder, names: Mapping[str, str]) -> None:
     """Rename speakers in the present minutes, and in any that replace them."""
     before = _saved_minutes(meeting) or _save_live_minutes(meeting, meeting.read_journal())
     after = rename_speakers(before, names)
@@ -138,16 +134,16 @@ def rename(meeting: Meeting, names: Mapping[str, str]) -> None:
     save_minutes(after, meeting.path)
 
 
-async def deliver(meeting: Meeting, minutes: Minutes, webhook: Webhook) -> None:
+async def deliver(meeting: MeetingFolder, minutes: Minutes, webhook: Webhook) -> None:
     """Failed minutes are delivered too, and the final ones are still owed after them."""
     await in_thread(meeting.update_state, undelivered=True)
     await webhook.post(minutes, meeting.path.name)
     await in_thread(meeting.update_state, undelivered=minutes.status != "final")
 
 
-async def _failure_of(offline_pass: OfflinePass) -> str | None:
+async def _failure_of(final_pass: FinalPass) -> str | None:
     try:
-        await offline_pass.run()
+        await final_pass.run()
     except APIError as error:
         return error.message
     except (PassFailed, OSError) as error:
@@ -158,29 +154,59 @@ async def _failure_of(offline_pass: OfflinePass) -> str | None:
     return None
 
 
-async def _mix(meeting: Meeting, recording: Recording) -> None:
+async def _mix(meeting: MeetingFolder, recording: RecordedAudio) -> None:
     is_wanted = not (is_due(meeting.header) or (meeting.path / MIX).exists())
     if is_wanted and recording.tracks and not recording.missing:
         try:
-            await write_mix(meeting, recording)
+            await in_steps(write_mix(meeting, recording))
         except OSError as error:
             logger.warning("The minutes in %s will play no audio: %s", meeting.path, error.strerror)
 
 
-def _saved_minutes(meeting: Meeting) -> Minutes | None:
+def _compose(
+    meeting: MeetingFolder,
+    journal: Journal,
+    transcript: MeetingTranscript,
+    status: Status,
+    failure: str | None = None,
+    audio_end_s: float = 0.0,
+) -> Minutes:
+    """Return minutes that have no notes by an LLM yet."""
+    end_s = max(journal.end_s, audio_end_s)
+    minutes = build_minutes(
+        [*transcript.kept, *transcript.redone],
+        title=meeting.header.title,
+        started_at=meeting.header.started_at,
+        status=status,
+        failure=failure,
+        duration_s=end_s,
+        attendees=[Speaker(identity, name) for identity, name in journal.names.items()],
+        kept_live={line.id for line in transcript.kept if not line.exact},
+        gaps=[*transcript.gaps, *journal.unrecorded(end_s)],
+        speech_model=transcript.model,
+        metadata=meeting.header.metadata,
+        audio=MIX if (meeting.path / MIX).exists() else None,
+    )
+    names = meeting.read_state().names
+    renamed = {each.id: names[each.id] for each in minutes.attendees if each.id in names}
+    return rename_speakers(minutes, renamed) if renamed else minutes
+
+
+def _saved_minutes(meeting: MeetingFolder) -> Minutes | None:
     try:
         return load_minutes(meeting.path)
     except (FileNotFoundError, ValueError):
         return None
 
 
-def _save_live_minutes(meeting: Meeting, journal: Journal) -> Minutes:
-    minutes = compose(meeting, journal, live_transcript(journal), "live")
+def _save_live_minutes(meeting: MeetingFolder, journal: Journal) -> Minutes:
+    live = MeetingTranscript(journal.model, journal.finals, journal.gaps)
+    minutes = _compose(meeting, journal, live, "live")
     save_minutes(minutes, meeting.path)
     return minutes
 
 
-def _begin(meeting: Meeting, journal: Journal, earlier: Minutes | None) -> None:
+def _begin(meeting: MeetingFolder, journal: Journal, earlier: Minutes | None) -> None:
     if meeting.read_state().finished_at:  # Its final.json was deleted, to run the pass again.
         meeting.update_state(finished_at=None)
     if earlier is None:
@@ -195,7 +221,7 @@ def _num_uncovered(minutes: Minutes) -> int:
     return sum(part.last_line - part.first_line + 1 for part in minutes.failed_parts)
 
 
-def _conclude(meeting: Meeting, minutes: Minutes) -> None:
+def _conclude(meeting: MeetingFolder, minutes: Minutes) -> None:
     save_minutes(minutes, meeting.path)
     if minutes.status == "final":
         shutil.rmtree(meeting.progress_path, ignore_errors=True)

@@ -6,15 +6,15 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
-from .folder.meeting import Meeting, MeetingBusy, MeetingError, read_header
-from .folder.records import Header
 from .minutes import load_minutes, save_minutes
+from .store.folder import MeetingBusy, MeetingError, MeetingFolder, read_header
+from .store.schema import Header
 
 logger = logging.getLogger(__name__)
 
 
-def expire_audio(meeting: Meeting) -> None:
-    """A pass that is unfinished, or has failed, still needs its audio."""
+def expire_audio(meeting: MeetingFolder) -> None:
+    """Remove audio that is due, unless an unfinished or failed pass still needs it."""
     if is_due(meeting.header) and meeting.audio_path.exists() and meeting.read_state().finished_at:
         shutil.rmtree(meeting.audio_path)
         if (meeting.path / "minutes.json").exists() and (
@@ -27,7 +27,7 @@ def expire_all(folders: Iterable[Path]) -> None:
     for folder in folders:
         try:
             if (folder / "audio").exists() and is_due(read_header(folder)):
-                with Meeting.open(folder) as meeting:
+                with MeetingFolder.open(folder) as meeting:
                     expire_audio(meeting)
         except MeetingBusy:
             pass

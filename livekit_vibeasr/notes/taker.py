@@ -22,19 +22,19 @@ from ..client.servers import Endpoint
 from ..core.transcript import Speaker
 from ..room.listener import RoomListener
 from ..stt.plugin import STT
-from .delivery import Undelivered, Webhook
 from .finisher import Finisher, deliver
-from .folder.meeting import HEADER, Meeting, new_path
-from .folder.records import Header
 from .minutes import Minutes
 from .recording import notice as notices
 from .recording.agent_tap import AgentTap
-from .recording.listener_tap import ListenerTap
 from .recording.recorder import Recorder
+from .recording.tap import ListenerTap, Tap
 from .recording.user_tap import UserTap, stt_of
-from .recording.writer import Writer
+from .recording.writer import DiskWriter
 from .retention import expire_all
-from .threads import in_thread
+from .store.folder import HEADER, MeetingFolder, new_path
+from .store.schema import Header
+from .store.threads import in_thread
+from .webhook import Undelivered, Webhook
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +43,21 @@ AGENT_IDENTITY = "(agent)"
 _takers: "weakref.WeakKeyDictionary[JobContext, NoteTaker]" = weakref.WeakKeyDictionary()
 
 
-def taker_of(job: JobContext) -> "NoteTaker | None":
-    return _takers.get(job)
+async def write_minutes(ctx: JobContext) -> Minutes | None:
+    """Leave the room, and write the minutes of the job's `NoteTaker`: live ones, then final.
+
+    This suits a worker's `on_session_end`. It returns None, and logs why, if there are no minutes.
+    """
+    if (taker := _takers.get(ctx)) is None:
+        logger.warning("There are no minutes to write: no NoteTaker was started in this job")
+        return None
+    await taker.stop()
+    await ctx.room.disconnect()
+    try:
+        return await taker.write_minutes()
+    except OSError as error:
+        logger.error("The minutes cannot be written in %s: %s", taker.folder, error.strerror)
+        return None
 
 
 class NoteTaker:
@@ -117,9 +130,9 @@ class NoteTaker:
         )
         self._finisher()  # A wrong URL is refused now, and not when the meeting is over.
         self._started = self._paused = False
-        self._meeting: Meeting | None = None
+        self._meeting: MeetingFolder | None = None
         self._recorder: Recorder | None = None
-        self._taps: list[ListenerTap | UserTap | AgentTap] = []
+        self._taps: list[Tap] = []
         self._notice: notices.Notice | None = None
         self._minutes: Minutes | None = None
         self._stopping, self._finishing = asyncio.Lock(), asyncio.Lock()
@@ -134,7 +147,7 @@ class NoteTaker:
             folder: The meeting's folder itself, new or empty, in place of one under `directory`.
         """
         job = where if isinstance(where, JobContext) else None
-        if self._started or (job and taker_of(job)):
+        if self._started or (job and job in _takers):
             raise RuntimeError("a NoteTaker records one meeting, and a job has one NoteTaker")
         self._started = True
         room = where.room if isinstance(where, JobContext) else where
@@ -228,7 +241,7 @@ class NoteTaker:
             }
         )
         path = folder or new_path(self._directory, header.title, header.started_at)
-        meeting = await in_thread(Meeting.create, path, header)
+        meeting = await in_thread(MeetingFolder.create, path, header)
         self._meeting, self.folder = meeting, meeting.path
         if self._webhook:
             await in_thread(meeting.update_state, undelivered=True)
@@ -238,7 +251,7 @@ class NoteTaker:
                 return source.now_s if room or self._session else None
             return time.monotonic() - origin_s
 
-        recorder = self._recorder = Recorder(Writer(meeting, self._on_disk_trouble), clock)
+        recorder = self._recorder = Recorder(DiskWriter(meeting, self._on_disk_trouble), clock)
         if self._paused:
             recorder.set_paused(True)
         if isinstance(source, RoomListener):
@@ -259,7 +272,7 @@ class NoteTaker:
         offline = Endpoint.offline(self._offline_url, stt.options.endpoint)
         return Finisher(stt, offline, self._llm)
 
-    async def _deliver(self, meeting: Meeting, minutes: Minutes) -> None:
+    async def _deliver(self, meeting: MeetingFolder, minutes: Minutes) -> None:
         if self._on_minutes:
             try:
                 if inspect.isawaitable(result := self._on_minutes(minutes, meeting.path)):

@@ -57,7 +57,7 @@ def evaluate(vibeasr, monkeypatch, tmp_path, caplog):
     pytest.importorskip("meeteval")
     caplog.set_level("CRITICAL", "livekit_vibeasr.server")
     monkeypatch.chdir(tmp_path)
-    for module in ("stt.plugin", "notes.offline.run"):
+    for module in ("stt.plugin", "notes.final_pass.run"):
         monkeypatch.setattr(f"livekit_vibeasr.{module}.DefaultVAD", LoudnessVAD)
     limit_retries(monkeypatch, 0)
 

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from livekit_vibeasr.cli import main
-from livekit_vibeasr.notes import delivery
+from livekit_vibeasr.notes import webhook
 from tests.notes.support import receiving, serving
 from tests.support.serving import limit_retries
 from tests.support.tones import LoudnessVAD
@@ -14,7 +14,7 @@ from tests.support.tones import LoudnessVAD
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     limit_retries(monkeypatch, 1)
-    monkeypatch.setattr(delivery, "RETRY_S", (0.01,))
+    monkeypatch.setattr(webhook, "RETRY_S", (0.01,))
     for name in ("OFFLINE_URL", "WEBHOOK_URL", "WEBHOOK_SECRET", "LLM_URL", "LLM_MODEL"):
         monkeypatch.delenv(f"VIBEASR_{name}", raising=False)
 

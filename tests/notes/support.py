@@ -14,8 +14,8 @@ from livekit_vibeasr.core.audio import to_seconds, to_waveform
 from livekit_vibeasr.core.protocol import Segment
 from livekit_vibeasr.engines.base import OfflineResult
 from livekit_vibeasr.notes.finisher import Finisher
-from livekit_vibeasr.notes.folder.audio import Reader, Recording
-from livekit_vibeasr.notes.folder.meeting import Meeting
+from livekit_vibeasr.notes.store.audio import AudioReader, RecordedAudio
+from livekit_vibeasr.notes.store.folder import MeetingFolder
 from tests.support.offline import ScriptedOffline
 from tests.support.serving import free_port, serve, tone_stt
 from tests.support.tones import ToneEngine, read, script
@@ -80,7 +80,7 @@ async def recorded(url, directory, tracks=TALK, **options):
 
 
 async def finish(url, folder, **options):
-    with Meeting.open(folder) as meeting:
+    with MeetingFolder.open(folder) as meeting:
         return await Finisher(tone_stt(url), **options).finish(meeting)
 
 
@@ -100,8 +100,8 @@ def turns(minutes):
 
 def peek(folder):
     """A meeting that may be open elsewhere."""
-    with mock.patch("livekit_vibeasr.notes.folder.meeting.FileLock"):
-        return Meeting.open(folder)
+    with mock.patch("livekit_vibeasr.notes.store.folder.FileLock"):
+        return MeetingFolder.open(folder)
 
 
 def journal_of(folder):
@@ -110,8 +110,8 @@ def journal_of(folder):
 
 def audio_of(folder, cleaned=False):
     """Return each identity's audio from time 0."""
-    recording = Recording(peek(folder), journal_of(folder))
-    reader, audio = Reader(recording), {}
+    recording = RecordedAudio(peek(folder), journal_of(folder))
+    reader, audio = AudioReader(recording), {}
     for track in recording.tracks:
         pcm = reader.read_both(track, 0, recording.end_s)[cleaned]
         audio[track.identity] = audio.get(track.identity, 0) + pcm

@@ -1,26 +1,29 @@
 """Laying speech end to end, and giving the offline model's words back to it."""
 
 import random
+from dataclasses import replace
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from livekit_vibeasr.core.offline import DiarizedSegment
 from livekit_vibeasr.core.text import word_keys
-from livekit_vibeasr.core.transcript import Spans
-from livekit_vibeasr.notes.folder.records import Said, Track
-from livekit_vibeasr.notes.offline import plan
-from livekit_vibeasr.notes.offline.align import distribute, with_punctuation
-from livekit_vibeasr.notes.offline.doubles import drop_doubles
-from livekit_vibeasr.notes.offline.survey import Survey
+from livekit_vibeasr.core.transcript import Spans, Speaker, TimedWord, TrackKey, Utterance
+from livekit_vibeasr.notes.final_pass import plan
+from livekit_vibeasr.notes.final_pass.align import distribute, with_punctuation
+from livekit_vibeasr.notes.final_pass.echo_dedup import drop_echoed_words
+from livekit_vibeasr.notes.final_pass.vad_scan import VadScan
 
-ANA, BEN = Track("ana", "a"), Track("ben", "b")
+ANA, BEN = TrackKey("ana", "a"), TrackKey("ben", "b")
 
 
 def said(track, start_s, end_s, text):
-    return Said(
-        identity=track.identity, track_id=track.id, name="", start_s=start_s, end_s=end_s, text=text
-    )
+    return Utterance("", Speaker(track.identity, ""), text, start_s, end_s, track_id=track.id)
+
+
+def timed(line, *starts_s):
+    words = zip(line.text.split(), starts_s, strict=True)
+    return replace(line, words=tuple(TimedWord(text, at_s, at_s + 0.3) for text, at_s in words))
 
 
 def part_of(*texts, length_s=3.0):
@@ -42,7 +45,7 @@ def split(part, *segments):
         segments = [segment(0, part.length_s, segments[0])]
     texts = [[] for _ in part.pieces]
     for fragment in distribute(part, segments):
-        texts[fragment.piece].append(fragment.text)
+        texts[fragment.piece].append(fragment.utterance.text)
     return [" ".join(each) for each in texts]
 
 
@@ -121,12 +124,12 @@ def test_whatever_the_model_writes_each_word_lands_once_inside_a_piece(live, hea
 
     fragments = distribute(part, [segment(*each) for each in heard])
 
-    assert [key for each in fragments for key in word_keys(each.text)] == [
+    assert [key for each in fragments for key in word_keys(each.utterance.text)] == [
         key for *_, text in heard for key in word_keys(text)
     ]
     for each in fragments:
         piece = part.pieces[each.piece]
-        assert piece.start_s <= each.span[0] <= each.span[1] <= piece.end_s
+        assert piece.start_s <= each.utterance.start_s <= each.utterance.end_s <= piece.end_s
 
 
 @given(st.text())
@@ -165,14 +168,14 @@ def test_a_shared_microphone_that_is_too_long_is_cut_in_its_longest_pause():
 
 def leaking(*speech):
     """Ana's track has echo while Ben speaks."""
-    return {ANA: Survey(Spans(speech), echo=Spans([(5, 8.3)]), damaged=Spans())}
+    return {ANA: VadScan(Spans(speech), echo=Spans([(5, 8.3)]), damaged=Spans())}
 
 
 def test_words_read_from_an_echo_are_dropped():
     source = said(BEN, 5, 8, "We ship on Friday.")
     copy = said(ANA, 2, 8.5, "Any news? We ship on Friday.")
 
-    kept = drop_doubles([copy, source], [], [], leaking((2, 4)))
+    kept = drop_echoed_words([copy, source], [], [], leaking((2, 4)))
 
     assert [line.text for line in kept] == ["Any news?", "We ship on Friday."]
 
@@ -180,25 +183,42 @@ def test_words_read_from_an_echo_are_dropped():
 def test_people_who_really_say_the_same_both_keep_it():
     lines = [said(BEN, 5, 8, "Five five five one."), said(ANA, 7, 10, "Five five five one.")]
 
-    assert drop_doubles(lines, [], [], {}) == lines
-    assert drop_doubles(lines, [], lines, leaking((7, 10))) == lines
+    assert drop_echoed_words(lines, [], [], {}) == lines
+    assert drop_echoed_words(lines, [], lines, leaking((7, 10))) == lines
 
 
 def test_a_line_inside_anothers_is_echo_even_if_it_was_heard_live():
     lines = [said(BEN, 5, 8, "We ship on Friday, I hope."), said(ANA, 5.2, 6.5, "We ship on.")]
 
-    assert drop_doubles(lines, [], lines, leaking((5.2, 6.5))) == lines[:1]
+    assert drop_echoed_words(lines, [], lines, leaking((5.2, 6.5))) == lines[:1]
 
 
 def test_an_echo_that_spans_two_lines_goes_whole():
     sources = [said(BEN, 5, 6.5, "We ship on Friday."), said(BEN, 7, 8, "Or on Monday.")]
     copy = said(ANA, 5.2, 7.6, "We ship on Friday. Or on")
 
-    assert drop_doubles([*sources, copy], [], [], leaking()) == sources
+    assert drop_echoed_words([*sources, copy], [], [], leaking()) == sources
 
 
 def test_a_short_answer_is_echo_only_if_the_track_had_no_speech():
     lines = [said(BEN, 5, 8, "Is it Friday or Monday?"), said(ANA, 7.5, 8, "Friday.")]
 
-    assert drop_doubles(lines, [], [], leaking()) == lines[:1]
-    assert drop_doubles(lines, [], [], leaking((7.5, 8))) == lines
+    assert drop_echoed_words(lines, [], [], leaking()) == lines[:1]
+    assert drop_echoed_words(lines, [], [], leaking((7.5, 8))) == lines
+
+
+def test_live_word_times_decide_where_an_even_spread_would_mislead():
+    ana, ben = timed(said(ANA, 1, 11, "yes"), 10.5), timed(said(BEN, 60, 70, "yes"), 69.5)
+    pieces = [*plan.speech_pieces(ANA, [], [ana]), *plan.speech_pieces(BEN, [], [ben])]
+    [part] = plan.pack(pieces, 3600)
+    at_s = part.starts_s[1] + 0.5  # The model's time is a second late, and falls in Ben's piece.
+
+    assert split(part, segment(at_s, at_s + 0.3, "Yes")) == ["Yes", ""]
+
+
+def test_words_that_are_dropped_as_echo_take_their_times_with_them():
+    copy = timed(said(ANA, 2, 8.5, "Any news? We ship on Friday."), 2, 3, 5, 6, 7, 8)
+
+    [kept] = drop_echoed_words([copy], [said(BEN, 5, 8, "We ship on Friday.")], [], leaking((2, 4)))
+
+    assert kept.words == copy.words[:2]

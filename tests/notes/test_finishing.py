@@ -15,8 +15,8 @@ import livekit_vibeasr as vibeasr
 from livekit_vibeasr.core.audio import to_seconds
 from livekit_vibeasr.media import read_audio
 from livekit_vibeasr.notes import finisher
-from livekit_vibeasr.notes.folder.meeting import Meeting
 from livekit_vibeasr.notes.minutes import load_minutes
+from livekit_vibeasr.notes.store.folder import MeetingFolder
 from tests.notes.support import (
     FINAL,
     LIVE,
@@ -145,9 +145,10 @@ async def test_a_callback_and_a_signed_webhook_get_the_metadata(
 
     assert called == [("final", {"ticket": 7}, taker.folder)]
     _, (headers, body) = hook.posts
-    assert json.loads(body) == minutes.model_dump(mode="json")
+    assert vibeasr.Minutes.model_validate_json(body) == minutes
+    assert b'"words"' not in body
     assert headers["X-VibeASR-Signature"] == f"sha256={hmac.new(b's', body, 'sha256').hexdigest()}"
-    assert headers["X-VibeASR-Meeting"] == taker.folder.name
+    assert headers["X-VibeASR-MeetingFolder"] == taker.folder.name
 
 
 async def test_minutes_that_a_webhook_missed_are_sent_later_and_once(
@@ -172,7 +173,7 @@ async def test_pending_finishes_all_that_it_can_and_nothing_twice(server, tmp_pa
     await finish(server.url, first)
     (damaged / "meeting.json").write_text("{")
 
-    with Meeting.open(busy):
+    with MeetingFolder.open(busy):
         outcome = await command("minutes", "--pending", tmp_path, "--url", server.url)
 
     assert (outcome.status, outcome.out) == (1, f"{second / 'minutes.md'}\n")

@@ -1,17 +1,20 @@
 """The offline pass, on tones. Live words are in small letters, and offline ones in capitals."""
 
 import asyncio
+import contextlib
 import json
+import os
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from livekit_vibeasr import NoteTaker, RoomListener, Speaker
-from livekit_vibeasr.client.servers import Endpoint
+from livekit_vibeasr.client.servers import Endpoint, private_environment
 from livekit_vibeasr.core.audio import to_samples, to_seconds
 from livekit_vibeasr.engines.base import OfflineResult
+from livekit_vibeasr.notes.final_pass import run
 from livekit_vibeasr.notes.minutes import load_minutes
-from livekit_vibeasr.notes.offline import run
 from tests.notes.support import (
     FINAL,
     LIVE,
@@ -288,20 +291,20 @@ async def test_an_empty_answer_does_not_hide_speech_that_has_no_live_text(tmp_pa
 
 
 async def test_what_the_live_model_has_redone_is_not_done_again_after_a_cut(tmp_path, monkeypatch):
-    async def redo_once(*args):
-        redone.append(await redo(*args))
+    async def redo_once(*args, **options):
+        redone.append(await redo(*args, **options))
         if len(redone) == 2:
             raise OSError("cut off")
         return redone[-1]
 
-    redone, redo = [], run.redo
-    monkeypatch.setattr(run, "redo", redo_once)
+    redone, redo = [], run.transcribe
+    monkeypatch.setattr(run, "transcribe", redo_once)
     async with serving(None) as server:
         folder = await recorded(server.url, tmp_path)
         statuses = [(await finish(server.url, folder)).status for _ in range(2)]
 
     assert statuses == ["failed", "final"]
-    assert [each.phrases[0].text for each in redone] == ["good morning", *["hello there"] * 2]
+    assert [each.finals[0].text for each in redone] == ["good morning", *["hello there"] * 2]
 
 
 async def test_a_folder_that_is_half_copied_waits_for_the_rest(server, tmp_path):
@@ -314,3 +317,81 @@ async def test_a_folder_that_is_half_copied_waits_for_the_rest(server, tmp_path)
 
     assert (early.status, "00001.flac is missing" in early.failure) == ("failed", True)
     assert turns(await finish(server.url, folder)) == FINAL
+
+
+async def cut_off_after_one_track(stt, folder, monkeypatch):
+    async def only_ana(*args, speaker, **options):
+        if speaker.identity != "ana":
+            raise OSError("cut off")
+        return await transcribe(*args, speaker=speaker, **options)
+
+    transcribe = run.transcribe
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "transcribe", only_ana)
+        assert (await finish(stt, folder)).status == "failed"
+
+
+@pytest.mark.parametrize("change", ["model", "keyterms"])
+async def test_a_pass_resumed_in_another_way_does_not_reuse_text(tmp_path, monkeypatch, change):
+    async with serving(None) as server:
+        folder = await recorded(server.url, tmp_path)
+        await cut_off_after_one_track(server.url, folder, monkeypatch)
+        if change == "model":
+            server.engine.info = server.engine.info.model_copy(update={"name": "other"})
+        else:
+            header = json.loads((folder / "meeting.json").read_text())
+            (folder / "meeting.json").write_text(json.dumps(header | {"keyterms": ["Nova"]}))
+        server.engine.streams.clear()
+        minutes = await finish(server.url, folder)
+
+    assert (minutes.speech_model, turns(minutes)) == (server.engine.info.name, LIVE)
+    assert len(server.engine.streams) == len(TALK)
+
+
+async def test_a_pass_resumed_with_another_offline_model_does_not_reuse_text(
+    server, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(run, "PART_S", 3.0)
+    answers = [shout]
+    server.offline.script = lambda *heard: answers.pop()(*heard)
+    folder = await recorded(server.url, tmp_path)
+    first = await finish(server.url, folder)
+    monkeypatch.setattr(ScriptedOffline, "name", "other")
+    async with serving(lambda *_: OfflineResult(())) as other:
+        second = await finish(other.url, folder)
+
+    assert (first.status, turns(first)[0]) == ("failed", FINAL[0])
+    assert turns(second) == LIVE
+
+
+@pytest.mark.parametrize("variable", ["VIBEASR_API_KEY", "VIBEASR_OFFLINE_API_KEY"])
+@pytest.mark.parametrize("by_command", [False, True])
+async def test_a_private_server_and_a_remote_offline_one_each_get_their_key(
+    tmp_path, monkeypatch, command, variable, by_command
+):
+    @contextlib.contextmanager
+    def private_server(*_, **__):
+        with mock.patch.dict(os.environ, private_environment(live.url, "private")):
+            yield
+
+    def fail_on_ben(audio, _):
+        """His speech then goes to the live server."""
+        is_ana = read(audio)[0].text == "good"
+        return shout(audio) if is_ana else OfflineResult((), (range(len(audio)),))
+
+    monkeypatch.setenv(variable, "remote")
+    monkeypatch.setattr("livekit_vibeasr.private.private_server", private_server)
+    async with (
+        serving(None, api_key="private") as live,
+        serve(None, offline=ScriptedOffline(fail_on_ben), api_key="remote") as remote,
+    ):
+        with private_server():
+            taker = await record(tone_stt(None), tmp_path, offline_url=remote.url)
+            await taker.stop()
+            forget_live_text(taker.folder, keep=lambda line: line["identity"] == "ana")
+            await (taker.aclose() if by_command else taker.write_minutes())
+        if by_command:
+            await command("minutes", taker.folder, "--model", "m", "--offline-url", remote.url)
+
+    minutes = load_minutes(taker.folder)
+    assert (minutes.status, turns(minutes)) == ("final", [FINAL[0], LIVE[1], FINAL[2], LIVE[3]])

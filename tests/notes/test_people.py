@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from livekit_vibeasr import Speaker, Utterance
 from livekit_vibeasr.core.voices.embeddings import EmbeddingStats
-from livekit_vibeasr.notes.folder.journal import Journal
-from livekit_vibeasr.notes.folder.records import Said
-from livekit_vibeasr.notes.offline.draft import Draft
-from livekit_vibeasr.notes.offline.voices import Heard, find_people
+from livekit_vibeasr.notes.final_pass.transcript import WorkingTranscript
+from livekit_vibeasr.notes.final_pass.voices import LabelledSegment, find_people
+from livekit_vibeasr.notes.store.journal import Journal
 
 
 def segments(people, labels, parts=None, embedded=True):
@@ -18,23 +18,15 @@ def segments(people, labels, parts=None, embedded=True):
         vector = 0.84 * common + 0.54 * own["xyz".index(person)] + 0.37 * rng.normal(size=256) / 16
         evidence = EmbeddingStats.of(tuple(vector) if embedded else None, 5)
         part = int(parts[index]) if parts else 0
-        heard.append(Heard(part, label.strip("?") or None, (5 * index, 5 * index + 5), evidence))
+        heard.append(
+            LabelledSegment(part, label.strip("?") or None, (5 * index, 5 * index + 5), evidence)
+        )
     return heard
 
 
 def live(voices, names=None):
-    return [
-        Said(
-            identity="room",
-            track_id="",
-            voice=f"S{voice}",
-            name=(names or {}).get(voice, f"Room (S{voice})"),
-            start_s=5 * index,
-            end_s=5 * index + 5,
-            text="x",
-        )
-        for index, voice in enumerate(voices)
-    ]
+    speakers = (Speaker("room", (names or {}).get(v, f"Room (S{v})"), f"S{v}") for v in voices)
+    return [Utterance("", who, "x", 5 * n, 5 * n + 5) for n, who in enumerate(speakers)]
 
 
 def found(heard, lines=()):
@@ -70,14 +62,15 @@ def test_without_embeddings_the_live_voices_link_the_parts_and_nothing_is_guesse
 
 
 def named(people, lines):
-    spans = [line.span for line in lines]
-    voices = Draft(Journal(said=lines)).name_people("room", list(people), spans, {})
-    return [(voice.id, voice.name) for voice in voices.values()]
+    lines = WorkingTranscript(Journal(finals=lines)).attribute_voices("room", lines, people, {})
+    return list(dict.fromkeys((line.speaker.voice, line.speaker.name) for line in lines))
 
 
 def test_a_person_keeps_their_live_id_and_enrolled_name():
-    assert named("xyxy", live("1010", {"1": "Ana"})) == [("S1", "Ana"), ("S0", None)]
+    assert named("xyxy", live("1010", {"1": "Ana"})) == [("S1", "Ana"), ("S0", "room (S0)")]
 
 
 def test_a_live_voice_that_collapsed_gives_nobody_its_id_or_name():
-    assert named("xyzxyz", live("000000", {"0": "Ana"})) == [(f"S{n}", None) for n in (1, 2, 3)]
+    assert named("xyzxyz", live("000000", {"0": "Ana"})) == [
+        (f"S{n}", f"room (S{n})") for n in (1, 2, 3)
+    ]

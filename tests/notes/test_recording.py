@@ -1,6 +1,5 @@
 """What is kept, what is withheld, and what a failing disk costs."""
 
-import asyncio
 import errno
 import logging
 import os
@@ -15,7 +14,7 @@ from livekit import rtc
 
 from livekit_vibeasr import NoteTaker, RoomListener, Speaker, TrackAudio
 from livekit_vibeasr.core.audio import to_samples
-from livekit_vibeasr.notes.recording import files, notice, writer
+from livekit_vibeasr.notes.recording import notice, takes, writer
 from tests.notes.support import (
     FINAL,
     LIVE,
@@ -44,7 +43,7 @@ async def test_each_track_is_recorded_exactly_with_its_finals(server, tmp_path):
 
     audio = audio_of(folder)
     assert all(np.array_equal(audio[name][: len(pcm)], pcm) for name, pcm in TALK.items())
-    assert [(line.name, line.text) for line in journal_of(folder).said] == LIVE
+    assert [(line.speaker.name, line.text) for line in journal_of(folder).finals] == LIVE
 
 
 async def test_someone_who_opted_out_leaves_no_sound_or_words_but_is_captioned(server, tmp_path):
@@ -72,7 +71,7 @@ async def test_opting_out_holds_from_that_moment_and_can_be_undone(server, tmp_p
     folder = await recorded(server.url, tmp_path, tracks, prepare=prepare)
 
     assert words_in(audio_of(folder)["ana"]) == "one two"
-    assert [line.text for line in journal_of(folder).said] == ["one", "two"]
+    assert [line.text for line in journal_of(folder).finals] == ["one", "two"]
 
 
 async def test_a_pause_keeps_out_words_that_arrive_after_it(server, tmp_path):
@@ -161,7 +160,7 @@ async def test_a_nearly_full_disk_is_one_error_and_the_text_goes_on(
 @pytest.fixture
 def disk(monkeypatch):
     """While it is `full`, the recorder's files take a few bytes of each write, then fail."""
-    disk = SimpleNamespace(full=False)
+    disk = SimpleNamespace(full=False, journal_refused=False)
 
     def opening(*args, **options):
         file = open(*args, **options)  # noqa: SIM115
@@ -172,12 +171,13 @@ def disk(monkeypatch):
                 return write(data)
             if file.tell() % 64 and "a" in args[1]:
                 return write(data[: -file.tell() % 64])
+            disk.journal_refused |= "a" in args[1]
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
         file.write = fill
         return file
 
-    monkeypatch.setattr(files, "open", opening, raising=False)
+    monkeypatch.setattr(takes, "open", opening, raising=False)
     monkeypatch.setattr(writer, "PERIOD_S", 0.01)
     monkeypatch.setattr(writer, "RETRY_S", 0.0)
     return disk
@@ -198,13 +198,13 @@ async def test_a_full_disk_is_one_error_and_recording_resumes_with_no_text_lost(
         await until(lambda: text in finals)
 
     await speak("good morning")
-    await until(lambda: journal_of(taker.folder).said)
+    await until(lambda: journal_of(taker.folder).finals)
     disk.full = True
     await speak("hello there")
     await until(lambda: errors(caplog))
-    await asyncio.sleep(0.05)
+    await until(lambda: disk.journal_refused)
     disk.full = False
-    await until(lambda: len(journal_of(taker.folder).said) == 2)
+    await until(lambda: len(journal_of(taker.folder).finals) == 2)
     await speak("bye")
     minutes = await taker.write_minutes()
 
@@ -216,14 +216,14 @@ async def test_a_full_disk_is_one_error_and_recording_resumes_with_no_text_lost(
 async def test_a_stuck_disk_blocks_no_caption_and_its_queue_is_bounded(
     server, tmp_path, monkeypatch, caplog
 ):
-    freed, write_audio, queued = threading.Event(), files.Files.write_audio, []
+    freed, write_audio, queued = threading.Event(), takes.FolderAppender.write_audio, []
 
     def stick(self, blocks):
         queued.append(sum(len(block.pcm) for block in blocks))
         freed.wait(30)
         write_audio(self, blocks)
 
-    monkeypatch.setattr(files.Files, "write_audio", stick)
+    monkeypatch.setattr(takes.FolderAppender, "write_audio", stick)
     monkeypatch.setattr(writer, "MAX_QUEUED_SAMPLES", to_samples(2))
     taker = await record(server.url, tmp_path)
     freed.set()

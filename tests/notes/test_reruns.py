@@ -6,9 +6,9 @@ import json
 import pytest
 
 from livekit_vibeasr import NoteTaker, RoomListener, Speaker
-from livekit_vibeasr.notes.folder.meeting import MeetingError
 from livekit_vibeasr.notes.minutes import load_minutes
 from livekit_vibeasr.notes.retention import expire_all
+from livekit_vibeasr.notes.store.folder import MeetingError
 from tests.notes.minutes.meeting import Replier
 from tests.notes.support import FINAL, finish, record, recorded, turns
 from tests.notes.test_finishing import NOTES, age

@@ -1,14 +1,18 @@
 """A note-taker on a real `AgentSession`."""
 
+import asyncio
 import contextlib
 
 import numpy as np
 import pytest
+import soxr
+from livekit import rtc
 from livekit.agents import Agent, AgentSession, function_tool
 from livekit.agents.llm import FunctionToolCall
 
 import livekit_vibeasr as vibeasr
-from livekit_vibeasr.core.audio import to_seconds
+from livekit_vibeasr.core.audio import SAMPLE_RATE, to_seconds
+from livekit_vibeasr.notes.recording.recorder import Recorder
 from tests.notes.support import all_text, audio_of, journal_of, turns, words_in
 from tests.support.serving import tone_stt, until
 from tests.support.sessions import HummingTTS, Loudspeaker, Microphone, ScriptedLLM, said
@@ -35,7 +39,7 @@ class Greeter(Agent):
 
 
 @contextlib.asynccontextmanager
-async def calling(server, directory, agent=None, *, late=False, **options):
+async def calling(server, directory, agent=None, *, late=False, microphone=None, **options):
     session = AgentSession(
         stt=tone_stt(server.url),
         tts=HummingTTS(),
@@ -44,7 +48,7 @@ async def calling(server, directory, agent=None, *, late=False, **options):
         aec_warmup_duration=0,
         **options,
     )
-    session.input.audio = microphone = Microphone()
+    session.input.audio = microphone = microphone or Microphone()
     session.output.audio = Loudspeaker()
     taker = vibeasr.NoteTaker(session, directory=directory, agent_name="Nova")
     if not late:
@@ -92,7 +96,7 @@ async def test_the_agents_speech_is_saved_as_it_plays_and_only_as_far(server, tm
 
     played_s = message.metrics["stopped_speaking_at"] - message.metrics["started_speaking_at"]
     assert sounding_s(audio_of(taker.folder)[AGENT]) == pytest.approx(played_s, abs=0.5)
-    assert [line.text for line in journal_of(taker.folder).said] == [message.text_content]
+    assert [line.text for line in journal_of(taker.folder).finals] == [message.text_content]
 
 
 async def test_nothing_of_the_user_is_recorded_while_input_is_disabled(server, tmp_path):
@@ -145,3 +149,43 @@ async def test_a_conversations_room_is_recorded_from_its_listener(server, tmp_pa
     minutes = await taker.write_minutes()
 
     assert turns(minutes) == [("User", "HELLO WHAT TIME IS IT"), ("Agent", "Noted.")]
+
+
+class ResamplingMicrophone(Microphone):
+    def __init__(self, rate):
+        super().__init__()
+        self._rate = rate
+
+    async def __anext__(self):
+        pcm = np.frombuffer((await super().__anext__()).data, np.int16)
+        pcm = soxr.resample(pcm, SAMPLE_RATE, self._rate)
+        return rtc.AudioFrame(pcm.tobytes(), self._rate, 1, len(pcm))
+
+
+@pytest.mark.parametrize("rate", [16_000, 48_000])
+async def test_the_agent_hears_and_is_recorded_at_any_input_rate(server, tmp_path, rate):
+    options = {"microphone": ResamplingMicrophone(rate), "llm": ScriptedLLM()}
+    async with calling(server, tmp_path, **options) as (session, user, taker):
+        await asyncio.wait_for(user.say(script(0.2, "good morning")), 30)
+        await until(lambda: said(session, "user"))
+    await taker.aclose()
+
+    assert said(session, "user") == ["good morning"]
+    assert words_in(audio_of(taker.folder)["user"]) == "good morning"
+
+
+@pytest.mark.parametrize("method", ["add_audio", "add_final"])
+async def test_a_fault_in_the_recorder_is_logged_and_the_agent_goes_on(
+    server, tmp_path, monkeypatch, caplog, method
+):
+    def fail(*_, **__):
+        raise TypeError("a bug")  # The one error that LiveKit's event emitter lets through.
+
+    monkeypatch.setattr(Recorder, method, fail)
+    async with calling(server, tmp_path, llm=ScriptedLLM()) as (session, user, taker):
+        await asyncio.wait_for(user.say(script(0.2, "good morning")), 30)
+        await until(lambda: said(session, "assistant"))
+    await taker.aclose()
+
+    assert (said(session, "user"), said(session, "assistant")) == (["good morning"], ["Noted."])
+    assert caplog.text.count("not being recorded") == 2  # Once for each side of the call.

@@ -179,7 +179,7 @@ async def test_a_one_to_one_agent_with_a_tool_gains_minutes(worker, livekit_serv
         for publication in (await until(lambda: agent.track_publications)).values():
             publication.set_subscribed(True)
         await speak(ana, "what time is it", ana.captions)
-        await until(lambda: len(journal_of(worker.folder()).said) == 2, 60)
+        await until(lambda: len(journal_of(worker.folder()).finals) == 2, 60)
         async with livekit_server.api() as client:
             await client.room.delete_room(api.DeleteRoomRequest(room=worker.stage.name))
         await until((worker.folder() / "state.json").exists, PATIENCE_S)

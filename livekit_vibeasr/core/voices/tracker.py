@@ -30,7 +30,7 @@ class VoiceTracker:
     """The voices heard on one microphone, across context restarts and reconnects."""
 
     def __init__(self, enrolled: Iterable[Voiceprint] = ()) -> None:
-        self._voiceprints = tuple(enrolled)
+        self.voiceprints = tuple(enrolled)
         self._enrolled: list[tuple[str, EmbeddingStats]] = []
         self._encoder: str | None = None
         self._has_embeddings = False
@@ -54,7 +54,7 @@ class VoiceTracker:
             self._voices, self._names = {}, {}
             self._enrolled = [
                 (person.name, person.stats)
-                for person in self._voiceprints
+                for person in self.voiceprints
                 if person.encoder == voice_encoder
             ]
 

@@ -8,7 +8,8 @@ from datetime import datetime
 from pydantic import JsonValue
 
 from ...core.exports import one_line
-from ...core.transcript import Speaker, Utterance
+from ...core.transcript import Gap, Speaker, Utterance
+from ..store.schema import store_words
 from .highlights import find_highlights
 from .model import Attendee, Line, Minutes, Status, TranscriptGap
 
@@ -23,7 +24,7 @@ def build_minutes(
     duration_s: float = 0.0,
     attendees: Iterable[Speaker] = (),
     kept_live: Collection[str] = (),
-    gaps: Iterable[TranscriptGap] = (),
+    gaps: Iterable[Gap] = (),
     speech_model: str | None = None,
     metadata: Mapping[str, JsonValue] | None = None,
     audio: str | None = None,
@@ -54,10 +55,19 @@ def build_minutes(
             end_s=round(each.end_s, 3),
             text=one_line(each.text),
             live=status == "live" or each.id in live,
+            words=store_words(each.words),
         )
         for number, each in enumerate(spoken, 1)
     )
-    missing = tuple(sorted(gaps, key=lambda gap: gap.start_s))
+    missing = tuple(
+        TranscriptGap(
+            start_s=gap.start_s,
+            end_s=gap.end_s,
+            reason=gap.reason,
+            speaker_id=gap.speaker.id or None,
+        )
+        for gap in sorted(gaps, key=lambda gap: gap.start_s)
+    )
     talk_s = _talk_times(lines)
     return Minutes(
         status=status,

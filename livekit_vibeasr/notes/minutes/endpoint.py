@@ -21,7 +21,7 @@ def openai_llm(url: str, model: str, api_key: str | None = None) -> LLM[Any]:
     """
     if not model.strip():
         raise ValueError("name the model that the LLM's server should use")
-    return _LLM(model=model.strip(), client=openai_client(url, api_key))
+    return _ClosingLLM(model.strip(), openai_client(url, api_key))
 
 
 def openai_client(url: str, api_key: str | None, service: str = "LLM") -> openai.AsyncOpenAI:
@@ -52,7 +52,13 @@ def openai_client(url: str, api_key: str | None, service: str = "LLM") -> openai
     )
 
 
-class _LLM(plugin.LLM):
+class _ClosingLLM(plugin.LLM):
+    """Closes its client, which the plugin does only for a client that it made itself."""
+
+    def __init__(self, model: str, client: openai.AsyncOpenAI) -> None:
+        super().__init__(model=model, client=client)
+        self._close_client = client.close
+
     async def aclose(self) -> None:
         await super().aclose()
-        await self._client.close()
+        await self._close_client()

@@ -1,18 +1,14 @@
 """The files of the minutes in a meeting folder."""
 
 import os
-import shutil
-import tempfile
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from ...core import exports
-from ..folder.meeting import open_private
+from ...files import write_files
 from .model import Minutes
 from .render import to_html, to_markdown
-
-_DRAFTS = ".minutes-"
 
 
 def save_minutes(minutes: Minutes, folder: str | os.PathLike[str]) -> None:
@@ -32,19 +28,17 @@ def save_minutes(minutes: Minutes, folder: str | os.PathLike[str]) -> None:
         "transcript.vtt": exports.to_vtt(lines),
         "minutes.md": to_markdown(minutes),
         "minutes.html": to_html(minutes),
-        "minutes.json": minutes.model_dump_json(indent=2) + "\n",
+        "minutes.json": _to_json(minutes),
     }
     target.mkdir(mode=0o700, parents=True, exist_ok=True)
-    for left_by_a_kill in target.glob(f"{_DRAFTS}*"):
-        shutil.rmtree(left_by_a_kill, ignore_errors=True)
-    with tempfile.TemporaryDirectory(dir=target, prefix=_DRAFTS) as drafts:
-        for name, text in contents.items():
-            with open(Path(drafts, name), "xb", opener=open_private) as file:
-                file.write(text.encode())
-                file.flush()
-                os.fsync(file.fileno())
-        for name in contents:
-            os.replace(Path(drafts, name), target / name)
+    write_files({target / name: text.encode() for name, text in contents.items()})
+
+
+def _to_json(minutes: Minutes) -> str:
+    """Give each transcript line one row. Indented, its word times would take five rows a word."""
+    rest = minutes.model_dump_json(indent=2, exclude={"lines"}).removesuffix("\n}")
+    rows = ",".join(f"\n    {line.model_dump_json()}" for line in minutes.lines)
+    return f'{rest},\n  "lines": [{rows}\n  ]\n}}\n'
 
 
 def load_minutes(folder: str | os.PathLike[str]) -> Minutes:

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, JsonValue, field_validator
 
 from ...core.transcript import Speaker, Utterance
+from ..store.schema import StoredWords, load_words
 
 Status = Literal["live", "final", "failed"]
 Fault = Literal["malformed", "lines", "quote", "owner", "due"]
@@ -24,7 +25,7 @@ class Attendee(_Record):
 
 
 class Line(_Record):
-    """One utterance. Numbers count from 1. A `live` line's text is from the live transcript."""
+    """An `Utterance` as it is stored. Numbers count from 1. `live` text was not redone."""
 
     number: int
     speaker_id: str
@@ -33,15 +34,17 @@ class Line(_Record):
     end_s: float
     text: str
     live: bool
+    words: StoredWords = ()
 
     @property
     def utterance(self) -> Utterance:
         speaker = Speaker(self.speaker_id, self.speaker)
-        return Utterance(str(self.number), speaker, self.text, self.start_s, self.end_s)
+        span, words = (self.start_s, self.end_s), load_words(self.words)
+        return Utterance(str(self.number), speaker, self.text, *span, words=words)
 
 
 class TranscriptGap(_Record):
-    """A stretch with no text: one person's speech, or with no `speaker_id` the whole meeting."""
+    """A `Gap` as it is stored. With no `speaker_id`, it is everyone's."""
 
     start_s: float
     end_s: float

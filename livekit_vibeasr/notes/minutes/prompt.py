@@ -90,8 +90,8 @@ class Reply(BaseModel):
 
 
 @dataclass(frozen=True)
-class Request:
-    """What is the same for every part of one meeting."""
+class PromptBuilder:
+    """Builds the messages for each part of one meeting."""
 
     title: str
     agenda: str | None

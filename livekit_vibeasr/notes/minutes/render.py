@@ -30,7 +30,9 @@ _MARKDOWN_SYNTAX = re.compile(
 
 
 @dataclass
-class _Person:
+class _AttendeeView:
+    """All the attendees with one name, as the page shows them."""
+
     name: str
     colour: int
     talk_s: float = 0.0
@@ -67,9 +69,9 @@ def length(duration_s: float) -> str:
 
 
 def _view(minutes: Minutes) -> dict[str, Any]:
-    people: dict[str, _Person] = {}
+    people: dict[str, _AttendeeView] = {}
     for each in minutes.attendees:
-        person = people.setdefault(each.name, _Person(each.name, len(people) % _COLOURS))
+        person = people.setdefault(each.name, _AttendeeView(each.name, len(people) % _COLOURS))
         person.talk_s += each.talk_s
     by_id = {each.id: people[each.name] for each in minutes.attendees}
     for line in minutes.lines:

@@ -38,7 +38,7 @@ async def summarize(
         style: A further instruction, such as "Terse, for engineers."
     """
     parts = list(prompt.parts(minutes.lines))
-    request = prompt.Request(minutes.title, agenda, language, style, in_parts=len(parts) > 1)
+    request = prompt.PromptBuilder(minutes.title, agenda, language, style, in_parts=len(parts) > 1)
     notes = _Notes(minutes, llm, request)
     for part in parts:
         await notes.cover(part)
@@ -54,7 +54,9 @@ async def summarize(
 
 
 class _Notes:
-    def __init__(self, minutes: Minutes, llm: LLM[Any], request: prompt.Request) -> None:
+    """Collects the LLM's checked items, and its failures, part by part."""
+
+    def __init__(self, minutes: Minutes, llm: LLM[Any], request: prompt.PromptBuilder) -> None:
         self.items: dict[str, dict[object, Item]] = {section: {} for section in SECTIONS}
         self.rejected: Counter[Fault] = Counter()
         self.failed: list[FailedPart] = []

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from livekit import rtc
@@ -12,48 +12,54 @@ from livekit.agents.voice import io
 
 from ...client.frames import FrameInput
 from ...core.audio import Pcm, Tape, to_samples, to_seconds
-from ...core.transcript import Speaker, Utterance
-from ..folder.records import Track
-from .files import Block
+from ...core.transcript import Speaker, TrackKey, Utterance
 from .recorder import Recorder
+from .takes import TrackBlock
+from .tap import Tap
 
 _TICK_S = 0.2
 _TRACK_ID = "agent"
 
 
-class AgentTap:
+class AgentTap(Tap):
+    """Records a session's output."""
+
     def __init__(self, session: AgentSession[Any], speaker: Speaker, recorder: Recorder) -> None:
+        super().__init__(recorder)
         self._session = session
         self._speaker = speaker
-        self._recorder = recorder
-        self._track = Track(speaker.identity, _TRACK_ID)
-        self._output: _Output | None = None
+        self._track = TrackKey(speaker.identity, _TRACK_ID)
+        self._output: _TappedOutput | None = None
         self._played_to_s = 0.0
         recorder.present(speaker)
         # A session gets its output when it starts, and may speak before it says that it has.
-        session.on("agent_state_changed", self._attach)
-        session.on("speech_created", self._attach)
-        session.on("conversation_item_added", self._on_item)
+        self._on(session, "agent_state_changed", self._attach)
+        self._on(session, "speech_created", self._attach)
+        self._on(session, "conversation_item_added", self._on_item)
         self._attach()
 
     async def aclose(self) -> None:
-        self._session.off("agent_state_changed", self._attach)
-        self._session.off("speech_created", self._attach)
-        self._session.off("conversation_item_added", self._on_item)
+        await super().aclose()
         if self._output:
             self._output.stop_recording()
 
-    def _attach(self) -> None:
+    def _attach(self, _event: object = None) -> None:
         link = head = self._session.output.audio
         while link is not None and link is not self._output:
             link = link.next_in_chain
         if head is not None and link is None:
-            self._output = _Output(head, self._played, lambda: to_samples(self._recorder.now_s))
+            self._output = _TappedOutput(head, self)
             self._session.output.audio = self._output
 
-    def _played(self, offset: int, pcm: Pcm) -> None:
+    @property
+    def now(self) -> int:
+        """The present sample of the meeting."""
+        return to_samples(self._recorder.now_s)
+
+    def played(self, offset: int, pcm: Pcm) -> None:
         self._played_to_s = to_seconds(offset + len(pcm))
-        self._recorder.hear(Block(self._track, offset, pcm))
+        with self.guard():
+            self._recorder.add_audio(TrackBlock(self._track, offset, pcm))
 
     def _on_item(self, event: ConversationItemAddedEvent) -> None:
         """After an interruption, the message holds only the words that were played."""
@@ -62,30 +68,28 @@ class AgentTap:
             now = time.time()
             start_s = self._recorder.at_s(item.metrics.get("started_speaking_at", now))
             end_s = self._recorder.at_s(item.metrics.get("stopped_speaking_at", now))
-            # The recorder judges words by their audio, so those with none are judged here.
+            # The recorder withholds words by their audio. Words with no audio are checked here.
             if start_s < self._played_to_s or not self._recorder.paused:
                 text = item.text_content
                 said = Utterance(item.id, self._speaker, text, start_s, end_s, track_id=_TRACK_ID)
-                self._recorder.say(said, exact=True)
+                self._recorder.add_final(replace(said, exact=True))
 
 
-class _Output(io.AudioOutput):
-    """Audio is captured faster than it plays, so it waits here and leaves as time passes.
+class _TappedOutput(io.AudioOutput):
+    """Gives the tap the agent's audio at the pace at which it plays.
 
-    A sink reports its progress only when it stops, and a kill must not cost a whole speech.
+    Audio is captured faster than it plays, and a sink reports its progress only when it stops.
+    Waiting for that report would lose a whole speech if the process were killed.
     """
 
-    def __init__(
-        self, sink: io.AudioOutput, played: Callable[[int, Pcm], None], now: Callable[[], int]
-    ) -> None:
+    def __init__(self, sink: io.AudioOutput, tap: AgentTap) -> None:
         super().__init__(
             label="NoteTaker",
             capabilities=io.AudioOutputCapabilities(pause=True),
             next_in_chain=sink,
             sample_rate=sink.sample_rate,
         )
-        self._played = played
-        self._now = now
+        self._tap = tap
         self._unplayed = Tape()
         self._frames = FrameInput(self._unplayed.append)
         self._offset = 0
@@ -106,13 +110,15 @@ class _Output(io.AudioOutput):
     async def capture_frame(self, frame: rtc.AudioFrame) -> None:
         self._catch_up()
         if self._recording:
-            self._frames.push(frame)
+            with self._tap.guard():
+                self._frames.push(frame)
         await self._sink.capture_frame(frame)
         await super().capture_frame(frame)
 
     def flush(self) -> None:
         super().flush()
-        self._frames.flush()
+        with self._tap.guard():
+            self._frames.flush()
         self._sink.flush()
 
     def clear_buffer(self) -> None:
@@ -160,7 +166,7 @@ class _Output(io.AudioOutput):
             self._timer = asyncio.get_running_loop().call_later(_TICK_S, self._tick)
 
     def _catch_up(self) -> None:
-        now = self._now()
+        now = self._tap.now
         if self._started and not self._paused:
             self._release(now - self._offset)
         self._offset = max(self._offset, now)
@@ -169,7 +175,7 @@ class _Output(io.AudioOutput):
         pcm = self._unplayed.read(self._unplayed.start, self._unplayed.start + num_samples)
         if len(pcm) and self._recording:
             self._unplayed.forget_before(self._unplayed.start + len(pcm))
-            self._played(self._offset, pcm)
+            self._tap.played(self._offset, pcm)
             self._offset += len(pcm)
 
     def _reset(self) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import Awaitable
 from typing import Any
 
 from livekit import rtc
@@ -28,7 +28,7 @@ class Notice:
         self._room = room
         self._text = text
         self._unspoken = asyncio.Event()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = aio.TaskSet()
         # Unlike on `participant_connected`, the newcomer can now receive messages.
         room.on("participant_active", self._welcome)
         self._spawn(self._begin(voice))
@@ -39,7 +39,7 @@ class Notice:
 
     async def aclose(self) -> None:
         self._room.off("participant_active", self._welcome)
-        await aio.cancel_and_wait(*self._tasks)
+        await aio.cancel_and_wait(*self._tasks.tasks)
 
     def _welcome(self, participant: rtc.RemoteParticipant) -> None:
         if participant.kind != rtc.ParticipantKind.PARTICIPANT_KIND_AGENT:
@@ -52,12 +52,10 @@ class Notice:
             self._spawn(send(self._text, topic=CHAT_TOPIC, destination_identities=identities))
 
     def _spawn(self, telling: Awaitable[object]) -> None:
-        task = asyncio.create_task(_logging_failure(telling))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.create_task(_logging_failure(telling))
 
     async def _begin(self, voice: tts.TTS[Any] | None) -> None:
-        """A session connects the room itself, and a room has no event for that."""
+        """Poll until a session has connected the room, which has no event for that."""
         while not self._room.isconnected():
             await asyncio.sleep(0.05)
         self._tell([])
@@ -72,20 +70,15 @@ class Notice:
             while await self._unspoken.wait():
                 await asyncio.sleep(SPEAK_AFTER_S)
                 self._unspoken.clear()
-                await _logging_failure(_play(source, _synthesize(voice, self._text)))
+                await _logging_failure(_play(source, voice, self._text))
         finally:
             await source.aclose()
 
 
-async def _synthesize(voice: tts.TTS[Any], text: str) -> AsyncIterator[rtc.AudioFrame]:
+async def _play(source: rtc.AudioSource, voice: tts.TTS[Any], text: str) -> None:
     async with voice.synthesize(text) as stream:
         async for audio in stream:
-            yield audio.frame
-
-
-async def _play(source: rtc.AudioSource, frames: AsyncIterator[rtc.AudioFrame]) -> None:
-    async for frame in frames:
-        await source.capture_frame(frame)
+            await source.capture_frame(audio.frame)
     await source.wait_for_playout()
 
 

@@ -6,17 +6,16 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import AgentSession, UserInputTranscribedEvent, UserStateChangedEvent
 from livekit.agents.voice import io
-from livekit.agents.voice.events import EventTypes
 
 from ...client.frames import FrameInput
 from ...core.audio import Pcm, to_samples
-from ...core.transcript import Speaker, Utterance
+from ...core.transcript import Speaker, TrackKey, Utterance
 from ...room import clock
 from ...room.participants import Roster
 from ...stt.plugin import STT
-from ..folder.records import Track
-from .files import Block
 from .recorder import Recorder
+from .takes import TrackBlock
+from .tap import Tap
 
 _TRACK_ID = "microphone"
 _UNLINKED = Speaker("user", "User")
@@ -30,57 +29,56 @@ def stt_of(session: AgentSession[Any]) -> Any:
         return session.stt
 
 
-class UserTap:
-    """A session's transcripts have no times, so each is given the speech since the one before."""
+class UserTap(Tap):
+    """Records a session's input.
+
+    A session's transcripts have no times, so each final is timed by the speech since the last.
+    """
 
     def __init__(
         self, session: AgentSession[Any], room: rtc.Room | None, recorder: Recorder
     ) -> None:
+        super().__init__(recorder)
         self._session = session
         self._room = room
-        self._recorder = recorder
         self._roster = Roster(None, frozenset(), frozenset(), frozenset(), screen_share=False)
         self._speaker = _UNLINKED
         self._frames = FrameInput(self._on_audio)
         self._clock = clock.TrackClock()
-        self._input: _Input | None = None
+        self._input: _TappedInput | None = None
         self._allowed = True
         self._speaking = False
         self._start_s: float | None = None
         self._end_s: float | None = None
         self._last_span: tuple[float, float] | None = None
         self._final_at_s = recorder.now_s
-        self._handlers: dict[EventTypes, Callable[..., None]] = {
-            "agent_state_changed": self._attach,
-            "user_state_changed": self._on_state,
-            "user_input_transcribed": self._on_transcript,
-        }
-        for event, handler in self._handlers.items():
-            session.on(event, handler)
+        self._on(session, "agent_state_changed", self._attach)
+        self._on(session, "user_state_changed", self._on_state)
+        self._on(session, "user_input_transcribed", self._on_transcript)
         if room:
-            room.on("participant_disconnected", self._on_disconnected)
+            self._on(room, "participant_disconnected", lambda who: recorder.absent(who.identity))
         self._attach()
 
     async def aclose(self) -> None:
-        for event, handler in self._handlers.items():
-            self._session.off(event, handler)
-        if self._room:
-            self._room.off("participant_disconnected", self._on_disconnected)
+        await super().aclose()
         if self._input:
             self._input.on_frame = None
-        self._flush()
+        with self.guard():
+            self._flush()
 
     @property
     def _shared_mic(self) -> bool:
         stt = stt_of(self._session)
         return isinstance(stt, STT) and stt.options.shared_mic
 
-    def _attach(self) -> None:
+    def _attach(self, _event: object = None) -> None:
         link = head = self._session.input.audio
         while link is not None and link is not self._input:
             link = link.source
         if head is not None and link is None:
-            self._session.input.audio = self._input = _Input(head, self._on_frame)
+            self._session.input.audio = self._input = _TappedInput(
+                head, self.guard()(self._on_frame)
+            )
 
     def _on_frame(self, frame: rtc.AudioFrame) -> None:
         speaker, allowed = self._linked_speaker(), self._session.input.audio_enabled
@@ -100,10 +98,10 @@ class UserTap:
         self._record(self._clock.flush(to_samples(self._recorder.now_s)))
 
     def _record(self, blocks: list[clock.Block]) -> None:
-        track = Track(self._speaker.identity, _TRACK_ID)
+        track = TrackKey(self._speaker.identity, _TRACK_ID)
         for block in blocks:
-            audio = Block(track, block.offset, block.pcm, self._shared_mic)
-            self._recorder.hear(audio, allowed=self._allowed)
+            audio = TrackBlock(track, block.offset, block.pcm, self._shared_mic)
+            self._recorder.add_audio(audio, allowed=self._allowed)
 
     def _linked_speaker(self) -> Speaker:
         try:
@@ -111,9 +109,6 @@ class UserTap:
         except RuntimeError:  # The session has no room.
             participant = None
         return self._roster.speaker(participant) if participant else self._speaker
-
-    def _on_disconnected(self, participant: rtc.RemoteParticipant) -> None:
-        self._recorder.absent(participant.identity)
 
     def _on_state(self, event: UserStateChangedEvent) -> None:
         at_s = self._recorder.at_s(event.created_at)
@@ -140,10 +135,12 @@ class UserTap:
         self._recorder.use_model(stt.model if stt else None)
         start_s, end_s = self._last_span
         text = event.transcript.strip()
-        self._recorder.say(Utterance("", speaker, text, start_s, end_s, track_id=_TRACK_ID))
+        self._recorder.add_final(Utterance("", speaker, text, start_s, end_s, track_id=_TRACK_ID))
 
 
-class _Input(io.AudioInput):
+class _TappedInput(io.AudioInput):
+    """Shows each frame to the tap on its way to the session."""
+
     def __init__(self, source: io.AudioInput, on_frame: Callable[[rtc.AudioFrame], None]) -> None:
         super().__init__(label="NoteTaker", source=source)
         self.on_frame: Callable[[rtc.AudioFrame], None] | None = on_frame

@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable
 
 from ...core.audio import to_samples, to_seconds
-from ..folder.meeting import Meeting
-from ..folder.records import Record, Switch
-from .files import Block, Files
+from ..store.folder import MeetingFolder
+from ..store.schema import Record, Switch
+from .takes import FolderAppender, TrackBlock
 
 logger = logging.getLogger(__name__)
 
@@ -24,20 +24,22 @@ RESERVE_BYTES = 20 * 2**20
 """Audio stops this short of a full disk, which leaves room for the journal and the minutes."""
 
 
-class Writer:
-    """Never blocks and never raises. While the disk fails, audio is dropped and text waits.
+class DiskWriter:
+    """Queues audio and records for its thread. Adding never blocks and never raises.
+
+    While the disk fails, audio is dropped and text waits.
 
     Args:
         on_trouble: Called on the event loop, with True when audio stops and False when it resumes.
     """
 
-    def __init__(self, meeting: Meeting, on_trouble: Callable[[bool], None]) -> None:
+    def __init__(self, meeting: MeetingFolder, on_trouble: Callable[[bool], None]) -> None:
         self._meeting = meeting
         self._on_trouble = on_trouble
         self._loop = asyncio.get_running_loop()
-        self._files = Files(meeting)
+        self._files = FolderAppender(meeting)
         self._lock = threading.Lock()
-        self._blocks: list[Block] = []
+        self._blocks: list[TrackBlock] = []
         self._records: list[Record] = []
         self._num_samples = 0
         self._overflowed = False
@@ -49,7 +51,7 @@ class Writer:
         self._thread = threading.Thread(target=self._run, name="vibeasr-recorder", daemon=True)
         self._thread.start()
 
-    def add_audio(self, block: Block) -> None:
+    def add_audio(self, block: TrackBlock) -> None:
         with self._lock:
             if self._num_samples >= MAX_QUEUED_SAMPLES:
                 self._overflowed = True
@@ -92,7 +94,7 @@ class Writer:
             if overflowed:
                 self._stop("the disk is too slow", retry_s=0.0)
 
-    def _write_audio(self, blocks: list[Block], finish: bool) -> None:
+    def _write_audio(self, blocks: list[TrackBlock], finish: bool) -> None:
         if self._retry_at is not None:
             if not blocks or time.monotonic() < self._retry_at or self._free < 2 * RESERVE_BYTES:
                 return

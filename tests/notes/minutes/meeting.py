@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, llm
 
-from livekit_vibeasr import Speaker, Utterance
-from livekit_vibeasr.notes.minutes import TranscriptGap, build_minutes, summarize
+from livekit_vibeasr import Gap, Speaker, Utterance
+from livekit_vibeasr.notes.minutes import build_minutes, summarize
 
 ANA, BEN, MEI = Speaker("ana", "Ana Ruiz"), Speaker("ben", "Ben"), Speaker("mei", "李梅")
 STARTED = datetime(2026, 3, 4, 9, 30, tzinfo=UTC)
@@ -45,7 +45,7 @@ async def with_markup(text):
         status="failed",
         failure=text,
         speech_model=text,
-        gaps=[TranscriptGap(start_s=5, end_s=6, reason=text, speaker_id="eve")],
+        gaps=[Gap(Speaker("eve", ""), 5, 6, "", text)],
     )
     action = entry(f"{text} note", [1], speech)
     return await summarize(minutes, Replier({"action_items": [action]}))

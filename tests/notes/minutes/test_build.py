@@ -1,7 +1,8 @@
 import pytest
 
-from livekit_vibeasr import Speaker, Utterance
-from livekit_vibeasr.notes.minutes import TranscriptGap, build_minutes, rename_speakers, summarize
+from livekit_vibeasr import Gap, Speaker, Utterance
+from livekit_vibeasr.core.transcript import EVERYONE
+from livekit_vibeasr.notes.minutes import build_minutes, rename_speakers, summarize
 
 from .meeting import ANA, BEN, MEI, STARTED, Replier, entry, minutes_of
 
@@ -39,7 +40,7 @@ def test_talk_time_counts_a_persons_overlapping_tracks_once():
 def test_the_length_covers_the_last_word_and_the_last_gap():
     assert minutes_of().duration_s == 34
     assert minutes_of(duration_s=60).duration_s == 60
-    assert minutes_of(gaps=[TranscriptGap(start_s=50, end_s=70, reason="down")]).duration_s == 70
+    assert minutes_of(gaps=[Gap(EVERYONE, 50, 70, "", "down")]).duration_s == 70
 
 
 def test_people_with_one_name_are_told_apart_under_their_latest_names():

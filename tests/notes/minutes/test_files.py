@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from livekit_vibeasr import Speaker
+from livekit_vibeasr import Gap, Speaker
 from livekit_vibeasr.notes.minutes import (
-    TranscriptGap,
     load_minutes,
     rename_speakers,
     save_minutes,
@@ -70,7 +69,7 @@ def test_unreadable_minutes_name_the_cause(tmp_path, text, cause):
 
 @pytest.mark.parametrize("render", [to_markdown, to_html])
 def test_readers_are_told_what_the_minutes_lack(render):
-    gap = TranscriptGap(start_s=61, end_s=3700, reason="paused", speaker_id="ben")
+    gap = Gap(Speaker("ben", ""), 61, 3700, "", "paused")
     started_at = datetime(2026, 3, 4, 9, 30, tzinfo=timezone(timedelta(hours=8)))
     text = render(minutes_of(gaps=[gap], kept_live={"u1"}, started_at=started_at))
     for fact in ("09:30 UTC+08:00", "1 h 1 min", "from 1:01 to 1:01:40", "left 1 line with"):
@@ -108,8 +107,7 @@ async def test_notes_replace_the_quotes():
 
 
 def test_the_drafts_that_a_kill_left_go_with_the_next_save(tmp_path):
-    (tmp_path / ".minutes-killed").mkdir()
-    (tmp_path / ".minutes-killed" / "minutes.md").write_text("half")
+    (tmp_path / ".minutes.md.draft-killed").write_text("half")
 
     save_minutes(minutes_of(), tmp_path)
 

@@ -2,13 +2,14 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from difflib import SequenceMatcher
+from itertools import accumulate
 
 from ...core.text import find_phrase, word_keys
-from ...core.transcript import Spans
-from ..folder.records import Said, Track
+from ...core.transcript import Spans, TrackKey, Utterance
 from .align import with_punctuation
-from .survey import Survey
+from .vad_scan import VadScan
 
 _JITTER_S = 1.0
 _LAG_S = 0.5
@@ -17,33 +18,35 @@ _MIN_ECHO_SHARE = 0.25
 
 
 class _ByTime:
-    def __init__(self, lines: Sequence[Said]) -> None:
+    """Finds the lines that were spoken at about the same time as another."""
+
+    def __init__(self, lines: Sequence[Utterance]) -> None:
         self._order = sorted(range(len(lines)), key=lambda index: lines[index].start_s)
         self._lines = lines
         self._starts = [lines[index].start_s for index in self._order]
         self._longest_s = max((line.end_s - line.start_s for line in lines), default=0.0)
 
-    def near(self, line: Said) -> list[int]:
+    def near(self, line: Utterance) -> list[int]:
         start_s, end_s = line.start_s - _JITTER_S, line.end_s + _JITTER_S
         low, high = (bisect_left(self._starts, at_s) for at_s in (start_s - self._longest_s, end_s))
         return [index for index in self._order[low:high] if self._lines[index].end_s > start_s]
 
 
-def drop_doubles(
-    lines: Sequence[Said],
-    others: Sequence[Said],
-    live: Sequence[Said],
-    surveys: Mapping[Track, Survey],
-) -> list[Said]:
+def drop_echoed_words(
+    lines: Sequence[Utterance],
+    others: Sequence[Utterance],
+    live: Sequence[Utterance],
+    scans: Mapping[TrackKey, VadScan],
+) -> list[Utterance]:
     """Return `lines` without the words that they copy from each other or from `others`.
 
-    People do repeat each other. So words go only from a track that had echo while the other
-    said them, more so than the other had. Even then they stay if they were heard live too,
-    unless they are a whole line said at the very same time.
+    People do repeat each other, so words are dropped only from a track that had more echo than
+    their source while the source said them. Words that the track also had live are kept, unless
+    their whole line lies inside the source's, in both words and time.
     """
 
-    def echo_share(track: Track, during: Said) -> float:
-        return _share(surveys[track].echo, during) if track in surveys else 0.0
+    def echo_share(track: TrackKey, during: Utterance) -> float:
+        return _share(scans[track].echo, during) if track in scans else 0.0
 
     everything = [*lines, *others]
     around, live_around = _ByTime(everything), _ByTime(live)
@@ -60,18 +63,18 @@ def drop_doubles(
             kept.append(line)
             continue
         own = [live[index] for index in live_around.near(line) if live[index].track == line.track]
-        rest = line.model_copy(update={"text": _without_copies(line.text, sources, own)})
-        speech = surveys[line.track].speech
-        if rest.text and not any(_is_piece_of(rest, each, speech) for each in sources):
+        rest = _without_copies(line, sources, own)
+        speech = scans[line.track].speech
+        if rest.text and not any(_is_echo_of(rest, each, speech) for each in sources):
             kept.append(rest)
     return kept
 
 
-def _share(spans: Spans, line: Said) -> float:
+def _share(spans: Spans, line: Utterance) -> float:
     return spans.covered_s(*line.span) / max(line.end_s - line.start_s, 0.1)
 
 
-def _is_piece_of(line: Said, source: Said, speech: Spans) -> bool:
+def _is_echo_of(line: Utterance, source: Utterance, speech: Spans) -> bool:
     """A word or two match by chance, so they count only where the VAD found no speech."""
     keys = word_keys(line.text)
     if find_phrase(keys, word_keys(source.text)) is None:
@@ -80,14 +83,17 @@ def _is_piece_of(line: Said, source: Said, speech: Spans) -> bool:
     return (is_inside and len(keys) >= _MIN_RUN) or not speech.within(*line.span)
 
 
-def _without_copies(text: str, sources: list[Said], own: list[Said]) -> str:
-    found = with_punctuation(text)
+def _without_copies(line: Utterance, sources: list[Utterance], own: list[Utterance]) -> Utterance:
+    found = with_punctuation(line.text)
     keys = [key for key, _ in found]
     copied = _runs(keys, sources) - _runs(keys, own)
-    return "".join(each for index, (_, each) in enumerate(found) if index not in copied).strip()
+    text = "".join(each for index, (_, each) in enumerate(found) if index not in copied).strip()
+    firsts = accumulate((len(word_keys(word.text)) for word in line.words), initial=0)
+    words = tuple(word for word, at in zip(line.words, firsts, strict=False) if at not in copied)
+    return replace(line, text=text, words=words)
 
 
-def _runs(keys: list[str], lines: list[Said]) -> set[int]:
+def _runs(keys: list[str], lines: list[Utterance]) -> set[int]:
     """Return which words are in a run that one of `lines` has too: a few words, or all of both."""
     indices: set[int] = set()
     for other in (word_keys(line.text) for line in lines):

@@ -1,22 +1,36 @@
-"""What a meeting folder's JSON files hold.
+"""What a meeting folder's JSON files hold, and their conversion to `Utterance` and `Gap`.
 
 Every later release must read these as they are. A new field needs a default, and a change that an
 older reader would misread needs a new `VERSION`. None is not written, so a field that can be None
 needs that default.
 """
 
-from typing import Annotated, Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, JsonValue
 
 from ...core.audio import SAMPLE_RATE
-from ...core.transcript import Span
+from ...core.transcript import Gap, Speaker, TimedWord, TrackKey, Utterance
 
 VERSION = 1
 MAX_MEETING_S = 366 * 24 * 3600
 
 Seconds = Annotated[float, Field(ge=0, le=MAX_MEETING_S)]
 Cause = Literal["paused", "opted_out", "disk"]
+StoredWords = tuple[tuple[str, Seconds, Seconds], ...]
+
+
+def store_words(words: Iterable[TimedWord]) -> StoredWords:
+    return tuple((word.text, _seconds(word.start_s), _seconds(word.end_s)) for word in words)
+
+
+def load_words(words: StoredWords | None) -> tuple[TimedWord, ...]:
+    return tuple(TimedWord(*word) for word in words or ())
+
+
+def _seconds(at_s: float) -> float:
+    return round(max(0.0, at_s), 3)
 
 
 class Stored(BaseModel):
@@ -38,21 +52,16 @@ class Header(Stored):
     keep_audio_days: Annotated[float, Field(ge=0)] | None = None
 
 
-class Track(NamedTuple):
-    identity: str
-    id: str
-
-
 class _OnTrack(Stored):
     identity: str
     track_id: str
 
     @property
-    def track(self) -> Track:
-        return Track(self.identity, self.track_id)
+    def track(self) -> TrackKey:
+        return TrackKey(self.identity, self.track_id)
 
 
-class Presence(Stored):
+class Attendance(Stored):
     type: Literal["joined", "renamed", "left"]
     at_s: Seconds
     identity: str
@@ -62,7 +71,7 @@ class Presence(Stored):
 class Take(_OnTrack):
     """An audio file: an unbroken stretch of one track, from sample `offset` of the meeting.
 
-    A `cleaned` take is the same sound less the other tracks' echo, where there was any.
+    A `cleaned` take is the same sound with the other tracks' echo removed.
     """
 
     type: Literal["take"] = "take"
@@ -73,7 +82,7 @@ class Take(_OnTrack):
 
 
 class Said(_OnTrack):
-    """A final utterance. An `exact` one is an agent's own text, which no model improves."""
+    """A final `Utterance` as it is stored."""
 
     type: Literal["said"] = "said"
     name: str
@@ -82,19 +91,51 @@ class Said(_OnTrack):
     end_s: Seconds
     text: str
     exact: bool = False
+    words: StoredWords | None = None
 
-    @property
-    def span(self) -> Span:
-        return Span(self.start_s, max(self.start_s, self.end_s))
+    @classmethod
+    def of(cls, final: Utterance) -> Self:
+        return cls(
+            identity=final.speaker.identity,
+            track_id=final.track_id,
+            name=final.speaker.name,
+            voice=final.speaker.voice,
+            start_s=_seconds(final.start_s),
+            end_s=_seconds(final.end_s),
+            text=final.text,
+            exact=final.exact,
+            words=store_words(final.words) or None,
+        )
+
+    def to_utterance(self, id: str) -> Utterance:
+        return Utterance(
+            id,
+            Speaker(self.identity, self.name, self.voice),
+            self.text,
+            self.start_s,
+            max(self.start_s, self.end_s),
+            words=load_words(self.words),
+            track_id=self.track_id,
+            exact=self.exact,
+        )
 
 
 class Missed(_OnTrack):
-    """Speech that has no text."""
+    """A `Gap` as it is stored."""
 
     type: Literal["missed"] = "missed"
     start_s: Seconds
     end_s: Seconds
     reason: str
+
+    @classmethod
+    def of(cls, gap: Gap) -> Self:
+        start_s, end_s = map(_seconds, gap.span)
+        identity, id = gap.track
+        return cls(identity=identity, track_id=id, start_s=start_s, end_s=end_s, reason=gap.reason)
+
+    def to_gap(self) -> Gap:
+        return Gap(Speaker(self.identity, ""), self.start_s, self.end_s, self.track_id, self.reason)
 
 
 class Switch(Stored):
@@ -116,11 +157,11 @@ class Ended(Stored):
     at_s: Seconds
 
 
-Record = Presence | Take | Said | Missed | Switch | LiveModel | Ended
+Record = Attendance | Take | Said | Missed | Switch | LiveModel | Ended
 
 
-class Transcript(Stored):
-    """final.json. `kept` are the live lines that stand where the pass made none."""
+class FinalFile(Stored):
+    """final.json: a `MeetingTranscript` as it is stored."""
 
     model: str | None = None
     redone: tuple[Said, ...] = ()
@@ -131,7 +172,7 @@ class Transcript(Stored):
 class State(Stored):
     """state.json: what has been done since the recording ended."""
 
-    # The one file that is rewritten, so it must keep a later release's fields.
+    # This file is rewritten, so it must keep any fields that a later release added.
     model_config = ConfigDict(extra="allow")
 
     finished_at: AwareDatetime | None = None

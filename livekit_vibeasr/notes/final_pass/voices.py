@@ -10,13 +10,12 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ...core.transcript import Span, Spans
+from ...core.transcript import Span, Spans, Utterance
 from ...core.voices.embeddings import EmbeddingStats, pool, two_sides
-from ..folder.records import Said
 
 _DIFFERENT = -3.0
 _SAME_DESPITE_LABELS = 0.97
-"""The likeness at which two labels of one part are one person. Strangers reached 0.91."""
+"""The similarity at which two labels of one part are one person. Strangers reached 0.91."""
 _MOVE = 6.0
 _MIN_SIDE_S = 4.0
 _MIN_ON_A_SIDE = 2
@@ -25,8 +24,8 @@ _MAJORITY = 0.6
 
 
 @dataclass(frozen=True)
-class Heard:
-    """A segment. One with no `label` joins the voice that it sounds like."""
+class LabelledSegment:
+    """A segment's label and voice. One with no `label` joins the voice that it sounds like."""
 
     part: int
     label: str | None
@@ -34,7 +33,7 @@ class Heard:
     evidence: EmbeddingStats
 
 
-def find_people(heard: Sequence[Heard], live: Sequence[Said]) -> list[Hashable]:
+def find_people(heard: Sequence[LabelledSegment], live: Sequence[Utterance]) -> list[Hashable]:
     """Return the same value for all of one person's segments."""
     labelled: dict[tuple[int, str | None], list[int]] = defaultdict(list)
     for index, each in enumerate(heard):
@@ -53,16 +52,16 @@ def find_people(heard: Sequence[Heard], live: Sequence[Said]) -> list[Hashable]:
 
 
 def live_voices(
-    people: Sequence[Hashable], spans: Sequence[Span], live: Sequence[Said]
+    people: Sequence[Hashable], spans: Sequence[Span], live: Sequence[Utterance]
 ) -> dict[Hashable, str]:
     """Return the live voice of each person who, mostly, was that voice and no other.
 
-    A live voice that collapsed is nobody's, since its id and name would go to the wrong person.
+    A live voice that covered several people goes to nobody, since its name could be wrong.
     """
     spoken: dict[str, list[Span]] = defaultdict(list)
     for line in live:
-        if line.voice:
-            spoken[line.voice].append(line.span)
+        if line.speaker.voice:
+            spoken[line.speaker.voice].append(line.span)
     shared_s: dict[tuple[Hashable, str], float] = defaultdict(float)
     for voice, times in spoken.items():
         covered = Spans(times)
@@ -79,7 +78,7 @@ def live_voices(
     }
 
 
-def _divide(heard: Sequence[Heard], group: list[int]) -> Iterator[list[int]]:
+def _divide(heard: Sequence[LabelledSegment], group: list[int]) -> Iterator[list[int]]:
     embedded = [index for index in group if heard[index].evidence]
     longest = sorted(embedded, key=lambda index: -heard[index].evidence.precision)[:_MAX_SAMPLES]
     if len(longest) >= 2 * _MIN_ON_A_SIDE:
@@ -108,14 +107,18 @@ def _divide(heard: Sequence[Heard], group: list[int]) -> Iterator[list[int]]:
 
 
 @dataclass
-class _Person:
+class _Cluster:
+    """Segments that are taken to be one person's, and the parts in which they have a label."""
+
     segments: list[int]
     evidence: EmbeddingStats
     parts: set[int]
     live_voice: str | None
 
 
-def _join(heard: Sequence[Heard], groups: list[list[int]], live: Sequence[Said]) -> list[list[int]]:
+def _join(
+    heard: Sequence[LabelledSegment], groups: list[list[int]], live: Sequence[Utterance]
+) -> list[list[int]]:
     """Join the likeliest pair first. Without embeddings, the live voices link the parts."""
     people = []
     for part, run in itertools.groupby(
@@ -127,7 +130,7 @@ def _join(heard: Sequence[Heard], groups: list[list[int]], live: Sequence[Said])
         for number, group in enumerate(in_part):
             evidence = pool(heard[index].evidence for index in group)
             parts = set() if heard[group[0]].label is None else {part}
-            people.append(_Person(group, evidence, parts, was.get(number)))
+            people.append(_Cluster(group, evidence, parts, was.get(number)))
     while len(people) > 1:
         pairs = itertools.combinations(people, 2)
         odds, first, second = max(((_odds(a, b), a, b) for a, b in pairs), key=lambda x: x[0])
@@ -141,7 +144,7 @@ def _join(heard: Sequence[Heard], groups: list[list[int]], live: Sequence[Said])
     return [person.segments for person in people]
 
 
-def _odds(first: _Person, second: _Person) -> float:
+def _odds(first: _Cluster, second: _Cluster) -> float:
     odds = first.evidence.odds(second.evidence)
     if first.parts & second.parts:
         doubt = first.evidence.spread(second.evidence) if odds else 0.0

@@ -16,7 +16,7 @@ _LENGTH = slice(22, 26)  # the low 32 bits of the number of samples, which is 0 
 
 
 def encode_with(codec: av.AudioCodecContext, pcm: Pcm) -> bytes:
-    """Goes a second at a time: only the garbage collector frees a frame, and it counts objects."""
+    """Encode a second at a time: large frames would pile up until garbage is collected."""
     packets = []
     for start in range(0, len(pcm), SAMPLE_RATE):
         frame = av.AudioFrame.from_ndarray(pcm[None, start : start + SAMPLE_RATE], "s16", "mono")
@@ -25,8 +25,8 @@ def encode_with(codec: av.AudioCodecContext, pcm: Pcm) -> bytes:
     return b"".join(map(bytes, packets))
 
 
-class Encoder:
-    """Holds back at most one frame, which is 0.1 s."""
+class FlacEncoder:
+    """Encodes one file piece by piece. It holds back at most one frame, which is 0.1 s."""
 
     def __init__(self) -> None:
         self.num_samples = 0

@@ -5,6 +5,8 @@ import logging
 import os
 import re
 import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Self, TypeVar
@@ -12,8 +14,10 @@ from typing import Self, TypeVar
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
+from ...core.transcript import Gap, Utterance
+from ...files import write_files
 from .journal import Journal, encode
-from .records import VERSION, Header, State, Stored, Take
+from .schema import VERSION, FinalFile, Header, Missed, Said, State, Stored, Take
 
 logger = logging.getLogger(__name__)
 
@@ -31,22 +35,26 @@ class MeetingBusy(MeetingError):
     """Another process is recording the meeting, or writing its minutes."""
 
 
-def open_private(path: str | Path, flags: int) -> int:
-    """An `opener` for `open`, whose new files only their owner can read."""
-    return os.open(path, flags, 0o600)
+@dataclass(frozen=True)
+class MeetingTranscript:
+    """A meeting's text, and the speech that has none.
+
+    Attributes:
+        kept: The live finals that the final pass has not replaced.
+        redone: The final pass's own text.
+    """
+
+    model: str | None
+    kept: Sequence[Utterance]
+    gaps: Sequence[Gap]
+    redone: Sequence[Utterance] = ()
 
 
-def save(path: Path, value: Stored) -> None:
-    """Replace a file whole or not at all. Only the holder of the folder's lock may."""
-    draft = path.with_suffix(".draft")
-    with open(draft, "wb", opener=open_private) as file:
-        file.write(encode(value))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+def _save(path: Path, value: Stored) -> None:
+    write_files({path: encode(value)})
 
 
-def load(path: Path, kind: type[S]) -> S | None:
+def _load(path: Path, kind: type[S]) -> S | None:
     try:
         return kind.model_validate_json(path.read_text("utf-8-sig", errors="replace"))
     except FileNotFoundError:
@@ -89,7 +97,7 @@ def read_header(path: Path) -> Header:
         raise MeetingError(f"{file} is damaged: restore it from a copy") from error
 
 
-class Meeting:
+class MeetingFolder:
     """An open folder. It is locked until it is closed, or until its process dies."""
 
     def __init__(self, path: Path, header: Header) -> None:
@@ -118,8 +126,8 @@ class Meeting:
         path.chmod(0o700)
         meeting = cls(path, header)
         meeting.audio_path.mkdir(mode=0o700)
-        save(path / HEADER, header)
-        meeting.header = read_header(path)  # As saved, without what UTF-8 cannot hold.
+        _save(path / HEADER, header)
+        meeting.header = read_header(path)  # Saving replaces what UTF-8 cannot hold.
         return meeting
 
     @classmethod
@@ -147,11 +155,28 @@ class Meeting:
             logger.warning("%s: skipped %d damaged lines", self.journal_path, journal.num_damaged)
         return journal
 
+    def read_final(self) -> MeetingTranscript | None:
+        if (file := _load(self.final_path, FinalFile)) is None:
+            return None
+        return MeetingTranscript(
+            file.model,
+            kept=[said.to_utterance(f"live-{n}") for n, said in enumerate(file.kept)],
+            gaps=[missed.to_gap() for missed in file.missed],
+            redone=[said.to_utterance("") for said in file.redone],
+        )
+
+    def save_final(self, final: MeetingTranscript) -> None:
+        kept, redone = (tuple(map(Said.of, lines)) for lines in (final.kept, final.redone))
+        missed = tuple(map(Missed.of, final.gaps))
+        _save(
+            self.final_path, FinalFile(model=final.model, redone=redone, kept=kept, missed=missed)
+        )
+
     def read_state(self) -> State:
-        return load(self.state_path, State) or State()
+        return _load(self.state_path, State) or State()
 
     def update_state(self, **changes: object) -> None:
-        save(self.state_path, self.read_state().model_copy(update=changes))
+        _save(self.state_path, self.read_state().model_copy(update=changes))
 
 
 def check_unused(path: Path) -> None:

@@ -8,31 +8,33 @@ from pathlib import Path
 import numpy as np
 
 from ...core.audio import SAMPLE_RATE, Pcm, to_samples, to_seconds
-from ...core.transcript import Span, Spans
+from ...core.transcript import Span, Spans, TrackKey
 from . import flac
+from .folder import MeetingFolder
 from .journal import Journal
-from .meeting import Meeting
-from .records import Take, Track
+from .schema import Take
 
 PIECE_S = 30.0
 
 
 @dataclass(frozen=True)
 class _File:
+    """A take that has audio. `end` is the sample of the meeting at which it stops."""
+
     take: Take
     path: Path
     end: int
 
 
-class Recording:
+class RecordedAudio:
     """Which audio a folder holds. Creating one reads the disk.
 
     Attributes:
         missing: Takes that have no file, unless the audio was removed as a whole.
     """
 
-    def __init__(self, meeting: Meeting, journal: Journal) -> None:
-        self.files: dict[Track, list[_File]] = defaultdict(list)
+    def __init__(self, meeting: MeetingFolder, journal: Journal) -> None:
+        self.files: dict[TrackKey, list[_File]] = defaultdict(list)
         self.missing: list[Path] = []
         for take in journal.takes:
             path = meeting.take_path(take)
@@ -43,34 +45,34 @@ class Recording:
         self.end_s = max((end for t in self.tracks for _, end in self.spans(t)), default=0.0)
 
     @property
-    def tracks(self) -> list[Track]:
+    def tracks(self) -> list[TrackKey]:
         return list(self.files)
 
-    def spans(self, track: Track) -> Spans:
+    def spans(self, track: TrackKey) -> Spans:
         files = self.files.get(track, ())
         return Spans((to_seconds(file.take.offset), to_seconds(file.end)) for file in files)
 
-    def is_shared(self, track: Track) -> bool:
+    def is_shared(self, track: TrackKey) -> bool:
         return any(file.take.shared_mic for file in self.files.get(track, ()))
 
 
-class Reader:
-    """One user's place in a recording. Reading each track forwards decodes every file once.
+class AudioReader:
+    """Reads tracks by time. It keeps its place, so reading forwards decodes each file once.
 
     Attributes:
         damaged: Where a file that was read lacked frames. They came back as silence.
     """
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: RecordedAudio) -> None:
         self.damaged: list[Span] = []
         self._recording = recording
-        self._cursors: dict[tuple[Track, bool], _Cursor] = {}
+        self._cursors: dict[tuple[TrackKey, bool], _FrameCursor] = {}
 
-    def read(self, track: Track, start_s: float, end_s: float) -> Pcm:
+    def read(self, track: TrackKey, start_s: float, end_s: float) -> Pcm:
         """Return a stretch without echo. What was not recorded is silence."""
         return self.read_both(track, start_s, end_s)[1]
 
-    def read_both(self, track: Track, start_s: float, end_s: float) -> tuple[Pcm, Pcm]:
+    def read_both(self, track: TrackKey, start_s: float, end_s: float) -> tuple[Pcm, Pcm]:
         """Return a stretch as it was heard, and without echo."""
         start = to_samples(start_s)
         heard = np.zeros(to_samples(end_s) - start, np.int16)
@@ -79,18 +81,18 @@ class Reader:
         self._fill(cleaned, track, start, cleaned=True)
         return heard, cleaned
 
-    def pieces(self, track: Track, start_s: float, end_s: float) -> Iterator[Pcm]:
+    def pieces(self, track: TrackKey, start_s: float, end_s: float) -> Iterator[Pcm]:
         while start_s < end_s:
             yield self.read(track, start_s, min(start_s + PIECE_S, end_s))
             start_s += PIECE_S
 
-    def _fill(self, out: Pcm, track: Track, start: int, *, cleaned: bool) -> None:
+    def _fill(self, out: Pcm, track: TrackKey, start: int, *, cleaned: bool) -> None:
         for file in self._recording.files.get(track, ()):
             offset = file.take.offset
             if file.take.cleaned == cleaned and offset < start + len(out) and start < file.end:
                 cursor = self._cursors.get((track, cleaned))
                 if not cursor or cursor.path != file.path or cursor.position > start - offset:
-                    cursor = self._cursors[track, cleaned] = _Cursor(file.path)
+                    cursor = self._cursors[track, cleaned] = _FrameCursor(file.path)
                 copied = Spans(cursor.copy(start - offset, out))
                 wanted = max(start, offset) - offset, min(start + len(out), file.end) - offset
                 self.damaged += (
@@ -99,7 +101,9 @@ class Reader:
                 )
 
 
-class _Cursor:
+class _FrameCursor:
+    """A position in one FLAC file, which only moves forwards."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.position = 0

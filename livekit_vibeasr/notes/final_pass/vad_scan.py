@@ -1,7 +1,7 @@
 """Finds the speech in each track, where the echo remover took sound out, and any damage."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import partial
 
 import numpy as np
@@ -11,11 +11,10 @@ from livekit.agents.vad import VAD
 from ...client.speech import find_speech
 from ...core.audio import Pcm, to_samples, to_seconds
 from ...core.echo import BLOCK_SAMPLES
-from ...core.transcript import Span, Spans
-from ..folder.audio import PIECE_S, Reader, Recording
-from ..folder.records import Stored, Track
-from ..threads import in_thread
-from .progress import Progress
+from ...core.transcript import Span, Spans, TrackKey
+from ..store.audio import PIECE_S, AudioReader, RecordedAudio
+from ..store.threads import in_thread
+from .checkpoints import Checkpoints
 
 STEP_S = 600.0
 
@@ -30,52 +29,54 @@ _ECHO_SHARE = 0.5
 
 
 @dataclass(frozen=True)
-class Survey:
+class VadScan:
+    """When a track had speech, when echo was removed from it, and where its files are damaged."""
+
     speech: Spans
     echo: Spans
     damaged: Spans
 
 
-class _Found(Stored):
-    speech: list[Span]
-    echo: list[Span]
-    damaged: list[Span]
+_Found = dict[str, list[Span]]
 
 
-async def survey(recording: Recording, track: Track, vad: VAD, progress: Progress) -> Survey:
-    reader, recorded = Reader(recording), recording.spans(track)
+def vad_settings(vad: VAD) -> object:
+    """Return what tells one VAD from another in a checkpoint's name. LiveKit has no such value."""
+    settings = vars(vad).items()
+    return type(vad), [(k, v) for k, v in settings if isinstance(v, int | float) or is_dataclass(v)]
+
+
+async def scan_track(
+    recording: RecordedAudio, track: TrackKey, vad: VAD, checkpoints: Checkpoints
+) -> VadScan:
+    reader, recorded = AudioReader(recording), recording.spans(track)
     steps = []
     for number in range(math.ceil(recording.end_s / STEP_S)):
         if spans := recorded.within(number * STEP_S, (number + 1) * STEP_S):
+            inputs = vad_settings(vad), track, spans
             search = partial(_search, reader, track, spans, vad)
-            steps.append(await progress.step(("survey", track, spans), _Found, search))
-    return Survey(
-        Spans(span for step in steps for span in step.speech),
-        Spans(span for step in steps for span in step.echo),
-        Spans(span for step in steps for span in step.damaged),
-    )
+            steps.append(await checkpoints.step(inputs, _Found, search))
+    kinds = "speech", "echo", "damaged"
+    return VadScan(*(Spans(span for step in steps for span in step[kind]) for kind in kinds))
 
 
-async def _search(reader: Reader, track: Track, spans: list[Span], vad: VAD) -> _Found:
-    found = _Found(speech=[], echo=[], damaged=[])
-    before: Pcm = np.zeros(0, np.int16)
+async def _search(reader: AudioReader, track: TrackKey, spans: list[Span], vad: VAD) -> _Found:
+    speech: list[Span] = []
+    echo: list[Span] = []
     for start_s, end_s in spans:
-        before = before[:0]
+        before: Pcm = np.zeros(0, np.int16)
         for at_s in np.arange(start_s, end_s, PIECE_S).tolist():
             heard, pcm = await in_thread(reader.read_both, track, at_s, min(at_s + PIECE_S, end_s))
-            found.echo.extend(_where(_power(pcm) < _ECHO_SHARE * _power(heard), at_s))
+            echo += _where(_power(pcm) < _ECHO_SHARE * _power(heard), at_s)
             # The VAD hears the last second again, so a word that straddles two pieces is found.
             pcm, at_s = np.concatenate([before, pcm]), at_s - to_seconds(len(before))
             before = pcm[-to_samples(_MARGIN_S) :]
-            found.speech.extend(
-                Span(at_s + low, at_s + high) for low, high in await _speech(pcm, vad)
-            )
-    found.damaged.extend(reader.damaged)
-    return found
+            speech += [Span(at_s + low, at_s + high) for low, high in await _speech(pcm, vad)]
+    return {"speech": speech, "echo": echo, "damaged": list(reader.damaged)}
 
 
 async def _speech(pcm: Pcm, vad: VAD) -> list[Span]:
-    """Most of a track is steady noise, which would cost the VAD most of the pass's time."""
+    """Run the VAD only where there is more than steady noise, which saves most of its time."""
     power = _power(pcm)
     if not power.any():
         return []

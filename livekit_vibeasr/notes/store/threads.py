@@ -1,7 +1,8 @@
 """Disk work away from the event loop."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import closing
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -19,3 +20,10 @@ async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> 
     except asyncio.CancelledError:
         await asyncio.gather(task, return_exceptions=True)
         raise
+
+
+async def in_steps(work: Generator[None, None, None]) -> None:
+    """Run long work in a thread. It can be cancelled wherever it yields."""
+    with closing(work):
+        while not await in_thread(next, work, True):
+            pass

@@ -12,22 +12,34 @@ from hypothesis import given
 from hypothesis import settings as budget
 from hypothesis import strategies as st
 
-from livekit_vibeasr import Speaker
+from livekit_vibeasr import Speaker, TimedWord, Utterance
 from livekit_vibeasr.core.audio import to_samples
+from livekit_vibeasr.core.transcript import TrackKey
 from livekit_vibeasr.media import read_audio
-from livekit_vibeasr.notes.folder import flac
-from livekit_vibeasr.notes.folder.audio import Reader, Recording
-from livekit_vibeasr.notes.folder.journal import Journal, encode
-from livekit_vibeasr.notes.folder.meeting import Meeting, MeetingBusy, MeetingError, new_path
-from livekit_vibeasr.notes.folder.records import Header, Said, Track
-from livekit_vibeasr.notes.recording import files
-from tests.notes.support import TALK, audio_of, finish, record, recorded, turns, words_in
+from livekit_vibeasr.notes.minutes import load_minutes
+from livekit_vibeasr.notes.recording import takes
+from livekit_vibeasr.notes.store import flac
+from livekit_vibeasr.notes.store.audio import AudioReader, RecordedAudio
+from livekit_vibeasr.notes.store.folder import MeetingBusy, MeetingError, MeetingFolder, new_path
+from livekit_vibeasr.notes.store.journal import Journal, encode
+from livekit_vibeasr.notes.store.schema import Header, Said
+from tests.notes.support import (
+    TALK,
+    audio_of,
+    finish,
+    journal_of,
+    record,
+    recorded,
+    serving,
+    turns,
+    words_in,
+)
 
 STORED = Path(__file__).with_name("meeting-v1")
 LINES = (STORED / "journal.jsonl").read_bytes().splitlines(keepends=True)
 HEADER = Header(title="Stand-up", started_at=datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC))
 NOISE = np.random.default_rng(0).integers(-32768, 32768, to_samples(3), dtype=np.int16)
-ANA = Track("ana", "TR_1")
+ANA = TrackKey("ana", "TR_1")
 
 
 @pytest.fixture
@@ -75,7 +87,7 @@ def test_a_newer_version_is_refused_and_left_alone(stored):
     before = sorted(stored.iterdir())
 
     with pytest.raises(MeetingError, match=r"format 2.*up to 1.*upgrade"):
-        Meeting.open(stored)
+        MeetingFolder.open(stored)
 
     assert sorted(stored.iterdir()) == before
 
@@ -85,7 +97,7 @@ def test_a_damaged_header_is_named(stored, text):
     (stored / "meeting.json").write_text(text, errors="surrogateescape")
 
     with pytest.raises(MeetingError, match=r"meeting\.json is damaged"):
-        Meeting.open(stored)
+        MeetingFolder.open(stored)
 
 
 def test_records_and_fields_of_later_releases_are_passed_over():
@@ -129,18 +141,19 @@ def test_a_wrong_line_costs_no_other(wrong, index):
     journal = Journal.parse([*LINES[:index], wrong + b"\n", *LINES[index:]])
 
     clean = Journal.parse(LINES)
-    assert all(line in journal.said for line in clean.said)
+    assert {Said.of(line) for line in clean.finals} <= set(map(Said.of, journal.finals))
     assert all(take in journal.takes for take in clean.takes)
     assert 0 <= journal.end_s < float("inf")
-    assert journal.stops
+    assert journal.unrecorded(journal.end_s)
 
 
 @given(st.text())
 def test_any_text_is_one_line_and_comes_back(text):
-    said = Said(identity=text, track_id="", name=text, start_s=0, end_s=1, text=text)
+    final = Utterance("live-0", Speaker(text, text), text, 0, 1, words=(TimedWord(text, 0, 1),))
+    said = Said.of(final)
 
     assert encode(said).count(b"\n") == 1
-    assert Journal.parse([encode(said)]).said == [said]
+    assert Journal.parse([encode(said)]).finals == [final]
 
 
 @given(st.text() | st.sampled_from(["../../x", "/etc", "a\\b", ".", "CON", "\0", "会" * 999]))
@@ -172,35 +185,35 @@ async def test_a_folder_is_never_overwritten(server, tmp_path):
 
     assert first != second
     with pytest.raises(MeetingError, match="never overwritten"):
-        Meeting.create(first, HEADER)
+        MeetingFolder.create(first, HEADER)
 
 
 def test_a_meeting_is_open_once_at_a_time(tmp_path):
-    with Meeting.create(tmp_path, HEADER), pytest.raises(MeetingBusy):
-        Meeting.open(tmp_path)
+    with MeetingFolder.create(tmp_path, HEADER), pytest.raises(MeetingBusy):
+        MeetingFolder.open(tmp_path)
 
-    with Meeting.open(tmp_path) as meeting:
+    with MeetingFolder.open(tmp_path) as meeting:
         assert meeting.header == HEADER
 
 
 def write(folder, blocks, finish=True):
-    with Meeting.create(folder, HEADER) as meeting:
-        out = files.Files(meeting)
+    with MeetingFolder.create(folder, HEADER) as meeting:
+        out = takes.FolderAppender(meeting)
         for block in blocks:
             out.write_audio([block])
         out.finish_audio() if finish else out.abandon_audio()
         out.flush_journal()
-        return Recording(meeting, meeting.read_journal())
+        return RecordedAudio(meeting, meeting.read_journal())
 
 
 def test_audio_is_lossless_on_the_meeting_clock_across_takes(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_TAKE", to_samples(4))
+    monkeypatch.setattr(takes, "MAX_TAKE", to_samples(4))
     expected = np.zeros(to_samples(40), np.int16)
     starts = [to_samples(start_s) for start_s in (1.01, 4.01, 8.0, 30.0)]
     for start in starts:
         expected[start : start + len(NOISE)] = NOISE
 
-    reader = Reader(write(tmp_path, [files.Block(ANA, start, NOISE) for start in starts]))
+    reader = AudioReader(write(tmp_path, [takes.TrackBlock(ANA, start, NOISE) for start in starts]))
 
     for start_s, end_s in ((0, 40), (5, 9), (9, 31), (2, 2.5)):
         wanted = expected[to_samples(start_s) : to_samples(end_s)]
@@ -210,24 +223,26 @@ def test_audio_is_lossless_on_the_meeting_clock_across_takes(tmp_path, monkeypat
 
 
 def test_a_moment_that_comes_twice_is_written_once(tmp_path):
-    blocks = [files.Block(ANA, 0, NOISE[:2000]), files.Block(ANA, 1000, NOISE[1000:])]
+    blocks = [takes.TrackBlock(ANA, 0, NOISE[:2000]), takes.TrackBlock(ANA, 1000, NOISE[1000:])]
 
-    assert np.array_equal(Reader(write(tmp_path, blocks)).read(ANA, 0, 3), NOISE)
+    assert np.array_equal(AudioReader(write(tmp_path, blocks)).read(ANA, 0, 3), NOISE)
 
 
 def test_a_cleaned_take_hides_nothing_outside_itself(tmp_path):
     quiet = np.ones(1000, np.int16)
-    cleaned = [files.Block(ANA, offset, quiet, cleaned=True) for offset in (0, 5000)]
+    cleaned = [takes.TrackBlock(ANA, offset, quiet, cleaned=True) for offset in (0, 5000)]
     expected = NOISE.copy()
     expected[:1000] = expected[5000:6000] = 1
 
-    both = Reader(write(tmp_path, [files.Block(ANA, 0, NOISE), *cleaned])).read_both(ANA, 0, 3)
+    both = AudioReader(write(tmp_path, [takes.TrackBlock(ANA, 0, NOISE), *cleaned])).read_both(
+        ANA, 0, 3
+    )
 
     assert np.array_equal(both, [NOISE, expected])
 
 
 def test_an_audio_file_cut_at_any_point_gives_what_it_has(tmp_path):
-    recording = write(tmp_path, [files.Block(ANA, 0, NOISE)], finish=False)
+    recording = write(tmp_path, [takes.TrackBlock(ANA, 0, NOISE)], finish=False)
     path = tmp_path / "audio/00000.flac"
     whole = path.read_bytes()
 
@@ -240,7 +255,7 @@ def test_an_audio_file_cut_at_any_point_gives_what_it_has(tmp_path):
 
 
 def test_damage_inside_an_audio_file_shifts_nothing_after_it(tmp_path):
-    reader = Reader(write(tmp_path, [files.Block(ANA, 0, NOISE)]))
+    reader = AudioReader(write(tmp_path, [takes.TrackBlock(ANA, 0, NOISE)]))
     path = tmp_path / "audio/00000.flac"
     whole = path.read_bytes()
     path.write_bytes(whole[:30_000] + bytes(9000) + whole[39_000:])
@@ -250,3 +265,17 @@ def test_damage_inside_an_audio_file_shifts_nothing_after_it(tmp_path):
     assert np.array_equal(heard[to_samples(1.2) :], NOISE[to_samples(1.2) :])
     assert reader.damaged
     assert all(0.1 < start_s < end_s < 1.2 for start_s, end_s in reader.damaged)
+
+
+async def test_word_times_are_on_the_meeting_clock_in_every_file(tmp_path):
+    async with serving(None) as server:
+        folder = await recorded(server.url, tmp_path)
+        await finish(server.url, folder)
+
+    with MeetingFolder.open(folder) as meeting:
+        final = meeting.read_final().redone
+    saved = [line.utterance for line in load_minutes(folder).lines]
+    for lines in (journal_of(folder).finals, final, saved):
+        [words] = [line.words for line in lines if line.text == "hello there"]
+        assert [word.text for word in words] == ["hello", "there"]
+        assert [word.start_s for word in words] == pytest.approx([2.0, 2.24], abs=0.03)

@@ -12,7 +12,7 @@ from .minutes import Minutes
 
 RETRY_S = (1.0, 5.0, 20.0)
 SIGNATURE_HEADER = "X-VibeASR-Signature"
-MEETING_HEADER = "X-VibeASR-Meeting"
+MEETING_HEADER = "X-VibeASR-MeetingFolder"
 
 
 class Undelivered(ConnectionError):
@@ -21,6 +21,8 @@ class Undelivered(ConnectionError):
 
 @dataclass(frozen=True)
 class Webhook:
+    """An address that takes minutes. Its path may be a secret, so it is never shown."""
+
     url: URL = field(repr=False)
 
     @classmethod
@@ -31,7 +33,8 @@ class Webhook:
         return cls(parsed)
 
     async def post(self, minutes: Minutes, folder_name: str) -> None:
-        body = minutes.model_dump_json().encode()
+        # Word times would make a long meeting too large for many receivers.
+        body = minutes.model_dump_json(exclude={"lines": {"__all__": {"words"}}}).encode()
         headers = {
             "Content-Type": "application/json",
             MEETING_HEADER: URL.build(path=folder_name).raw_path,

@@ -2,17 +2,18 @@
 
 import contextlib
 import itertools
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...core.audio import Pcm, to_samples
-from ..folder.flac import Encoder
-from ..folder.journal import encode
-from ..folder.meeting import Meeting, open_private
-from ..folder.records import Record, Take, Track
+from ...core.transcript import TrackKey
+from ...files import open_private, sync
+from ..store.flac import FlacEncoder
+from ..store.folder import MeetingFolder
+from ..store.journal import encode
+from ..store.schema import Record, Take
 
 MAX_TAKE = to_samples(600)
 """Bounds what a reader decodes to reach any moment, and what one damaged file costs."""
@@ -21,8 +22,10 @@ MAX_HOLE = to_samples(5)
 
 
 @dataclass(frozen=True)
-class Block:
-    track: Track
+class TrackBlock:
+    """Audio of one track, from sample `offset` of the meeting. If `cleaned`, it has no echo."""
+
+    track: TrackKey
     offset: int
     pcm: Pcm
     shared_mic: bool = False
@@ -30,23 +33,25 @@ class Block:
 
 
 class _OpenTake:
-    def __init__(self, meeting: Meeting, take: Take) -> None:
+    """An audio file that is being written."""
+
+    def __init__(self, meeting: MeetingFolder, take: Take) -> None:
         self.take = take
         self.end = take.offset
-        self._encoder = Encoder()
+        self._encoder = FlacEncoder()
         self._unwritten: list[Pcm] = []
         self._file = open(meeting.take_path(take), "xb", opener=open_private)  # noqa: SIM115
         self._file.write(self._encoder.header)
 
-    def admits(self, block: Block) -> bool:
-        """Silence in a cleaned take would hide the sound under it, so it has no holes."""
+    def admits(self, block: TrackBlock) -> bool:
+        """A cleaned take may have no hole, since silence there would hide the ordinary take."""
         return (
             block.shared_mic == self.take.shared_mic
             and block.offset - self.end <= (0 if block.cleaned else MAX_HOLE)
             and self.end - self.take.offset < MAX_TAKE
         )
 
-    def add(self, block: Block) -> None:
+    def add(self, block: TrackBlock) -> None:
         """A track that is subscribed again can repeat a moment, which is written once."""
         hole = block.offset - self.end
         self._unwritten += [np.zeros(max(0, hole), np.int16), block.pcm[max(0, -hole) :]]
@@ -63,19 +68,20 @@ class _OpenTake:
         with self._file:
             self.flush()
             self._encoder.finish(self._file)
-            self._file.flush()
-            os.fsync(self._file.fileno())
+            sync(self._file)
 
     def abandon(self) -> None:
         with contextlib.suppress(OSError):
             self._file.close()
 
 
-class Files:
-    def __init__(self, meeting: Meeting) -> None:
+class FolderAppender:
+    """Holds each track's open take, and the journal records that are not yet on disk."""
+
+    def __init__(self, meeting: MeetingFolder) -> None:
         self._meeting = meeting
         self._unwritten = bytearray()
-        self._takes: dict[tuple[Track, bool], _OpenTake] = {}
+        self._takes: dict[tuple[TrackKey, bool], _OpenTake] = {}
         self._numbers = itertools.count()
 
     def note(self, records: Iterable[Record]) -> None:
@@ -83,14 +89,14 @@ class Files:
             self._unwritten += encode(record)
 
     def flush_journal(self) -> None:
-        """What a full disk refuses stays here, and goes on from the same byte when it can."""
+        """Bytes that a full disk refuses are kept, and the next call writes them."""
         if self._unwritten:
             with open(self._meeting.journal_path, "ab", buffering=0, opener=open_private) as file:
                 while self._unwritten:
                     del self._unwritten[: file.write(self._unwritten)]
-                os.fsync(file.fileno())
+                sync(file)
 
-    def write_audio(self, blocks: list[Block]) -> None:
+    def write_audio(self, blocks: list[TrackBlock]) -> None:
         for block in blocks:
             self._take_for(block).add(block)
         for take in self._takes.values():
@@ -107,7 +113,7 @@ class Files:
         while self._takes:
             self._takes.popitem()[1].abandon()
 
-    def _take_for(self, block: Block) -> _OpenTake:
+    def _take_for(self, block: TrackBlock) -> _OpenTake:
         key = block.track, block.cleaned
         if key in self._takes and not self._takes[key].admits(block):
             self._takes.pop(key).finish()

@@ -7,9 +7,16 @@ from typing import Annotated
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from .records import Cause, Ended, LiveModel, Missed, Presence, Record, Said, Stored, Switch, Take
+from ...core.transcript import EVERYONE, Gap, Speaker, Utterance
+from .schema import Attendance, Cause, Ended, LiveModel, Missed, Record, Said, Stored, Switch, Take
 
 _records: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
+
+# A failing disk leaves no gap, because the live text goes on without the audio.
+_REASONS: dict[Cause, str] = {
+    "paused": "recording was paused",
+    "opted_out": "they opted out of the recording",
+}
 
 
 def encode(record: Stored) -> bytes:
@@ -17,30 +24,21 @@ def encode(record: Stored) -> bytes:
     return f"{text}\n".encode(errors="replace")
 
 
-@dataclass(frozen=True)
-class Stop:
-    """A stretch that was not recorded. Without `end_s` it lasted to the end."""
-
-    cause: Cause
-    identity: str | None
-    start_s: float
-    end_s: float | None
-
-
 @dataclass
 class Journal:
-    """A journal, read.
+    """What a journal says happened.
 
     Attributes:
         names: Each participant's latest name, by identity.
+        gaps: Speech that was recorded, but has no live text.
         end_s: The latest time in any record.
         num_damaged: Lines that were skipped, other than a last one that a kill cut short.
     """
 
     names: dict[str, str] = field(default_factory=dict)
     takes: list[Take] = field(default_factory=list)
-    said: list[Said] = field(default_factory=list)
-    missed: list[Missed] = field(default_factory=list)
+    finals: list[Utterance] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
     model: str | None = None
     end_s: float = 0.0
     num_damaged: int = 0
@@ -58,32 +56,36 @@ class Journal:
                 journal.num_damaged += line.endswith(b"\n") and not is_unknown
         return journal
 
-    @property
-    def stops(self) -> list[Stop]:
+    def unrecorded(self, end_s: float) -> list[Gap]:
+        """Return the pauses and opt-outs of a meeting that ended at `end_s`."""
         stops, since = [], dict[tuple[Cause, str | None], float]()
         for switch in self._switches:
             key = switch.cause, switch.identity
             if switch.type == "stopped":
                 since.setdefault(key, switch.at_s)
             elif key in since:
-                stops.append(Stop(*key, since.pop(key), switch.at_s))
-        return stops + [Stop(*key, start_s, None) for key, start_s in since.items()]
+                stops.append((key, since.pop(key), switch.at_s))
+        stops += [(key, start_s, end_s) for key, start_s in since.items()]
+        return [
+            Gap(Speaker(identity, "") if identity else EVERYONE, low_s, high_s, "", _REASONS[cause])
+            for (cause, identity), low_s, high_s in stops
+        ]
 
     def _add(self, record: Record) -> None:
         match record:
-            case Presence():
+            case Attendance():
                 self.names[record.identity] = record.name
             case Take():
                 self.takes.append(record)
             case Said():
-                self.said.append(record)
+                self.finals.append(record.to_utterance(f"live-{len(self.finals)}"))
             case Missed():
-                self.missed.append(record)
-            case Switch():
+                self.gaps.append(record.to_gap())
+            case Switch() if record.cause in _REASONS:
                 self._switches.append(record)
             case LiveModel():
                 self.model = record.name
-        if isinstance(record, Presence | Switch | Ended):
+        if isinstance(record, Attendance | Switch | Ended):
             self.end_s = max(self.end_s, record.at_s)
         elif isinstance(record, Said | Missed):
             self.end_s = max(self.end_s, record.end_s)

@@ -16,7 +16,7 @@ import numpy.typing as npt
 
 from ...core.offline import DiarizedSegment
 from ...core.text import SENTENCE_END, tokenize, word_keys
-from ...core.transcript import Span
+from ...core.transcript import Span, Speaker, TimedWord, Utterance
 from .plan import Part
 
 _BAND_S = 60.0
@@ -37,14 +37,12 @@ _OPENERS = "([“‘«「（¿¡"
 _Floats = npt.NDArray[np.float64]
 
 
-@dataclass(frozen=True)
-class Fragment:
-    """What one segment has in one piece, timed on the meeting clock."""
+class AlignedUtterance(NamedTuple):
+    """The words of one segment that belong to one piece, timed on the meeting clock."""
 
     piece: int
     segment: DiarizedSegment
-    text: str
-    span: Span
+    utterance: Utterance
 
 
 class _Border(NamedTuple):
@@ -56,7 +54,7 @@ class _Border(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Word:
+class _OfflineWord:
     """`text` runs up to the next word, so a segment's words join into its text."""
 
     key: str
@@ -80,26 +78,28 @@ def with_punctuation(text: str) -> list[tuple[str, str]]:
     return [(word.key, text[start:end]) for word, (start, end) in zip(found, spans, strict=False)]
 
 
-def distribute(part: Part, segments: Sequence[DiarizedSegment]) -> list[Fragment]:
+def distribute(part: Part, segments: Sequence[DiarizedSegment]) -> list[AlignedUtterance]:
     clock = _SpeechClock(part)
     spans = [Span(clock.at(each.start), clock.at(max(each.start, each.end))) for each in segments]
     heard = list(_words(segments, spans))
     placed = zip(_Lattice(list(_live_items(part, clock)), heard).pieces(), heard, strict=True)
-    fragments: list[Fragment] = []
+    aligned: list[AlignedUtterance] = []
     for piece, in_piece in itertools.groupby(placed, key=lambda pair: pair[0]):
         by_segment = itertools.groupby((word for _, word in in_piece), lambda word: word.segment)
         runs = [list(run) for _, run in by_segment]
         for run in runs:
             start_s, end_s = (clock.in_meeting(piece, t) for t in (run[0].start_s, run[-1].end_s))
             if not part.shared_mic:  # The VAD knows better when the speech began and ended.
-                start_s = part.pieces[piece].spoken[0] if run is runs[0] else start_s
-                end_s = part.pieces[piece].spoken[1] if run is runs[-1] else end_s
+                start_s = part.pieces[piece].spoken.start_s if run is runs[0] else start_s
+                end_s = part.pieces[piece].spoken.end_s if run is runs[-1] else end_s
             if run is not runs[0]:
-                start_s = max(start_s, fragments[-1].span[1])
+                start_s = max(start_s, aligned[-1].utterance.end_s)
             text = "".join(word.text for word in run).strip()
-            segment = segments[run[0].segment]
-            fragments.append(Fragment(piece, segment, text, Span(start_s, max(start_s, end_s))))
-    return fragments
+            identity, track_id = part.pieces[piece].track
+            span = Span(start_s, max(start_s, end_s))
+            utterance = Utterance("", Speaker(identity, ""), text, *span, track_id=track_id)
+            aligned.append(AlignedUtterance(piece, segments[run[0].segment], utterance))
+    return aligned
 
 
 class _SpeechClock:
@@ -120,7 +120,7 @@ class _SpeechClock:
         return min(max(start_s + at_s - self.starts_s[piece], start_s), end_s)
 
 
-def _words(segments: Sequence[DiarizedSegment], spans: list[Span]) -> Iterator[_Word]:
+def _words(segments: Sequence[DiarizedSegment], spans: list[Span]) -> Iterator[_OfflineWord]:
     next_starts = [start_s for start_s, _ in spans[1:]] + [math.inf]
     for index, (segment, span) in enumerate(zip(segments, spans, strict=True)):
         found = with_punctuation(segment.text)
@@ -133,7 +133,7 @@ def _words(segments: Sequence[DiarizedSegment], spans: list[Span]) -> Iterator[_
             else:
                 cost = _BORDER_MID_CLAUSE if text.rstrip()[-1].isalnum() else _BORDER_AFTER_CLAUSE
                 border = _Border(cost, end_s, end_s)
-            yield _Word(key, text, index, span, start_s, end_s, border)
+            yield _OfflineWord(key, text, index, span, start_s, end_s, border)
 
 
 def _live_items(part: Part, clock: _SpeechClock) -> Iterator[tuple[str, float]]:
@@ -143,15 +143,18 @@ def _live_items(part: Part, clock: _SpeechClock) -> Iterator[tuple[str, float]]:
         if index:
             yield "", start_s
         for line in () if part.shared_mic else piece.live:
-            keys = word_keys(line.text)
-            times = np.linspace(*line.span, 2 * len(keys) + 1)[1::2] - clock.spans[index][0]
-            yield from zip(keys, (start_s + times).clip(start_s, end_s).tolist(), strict=True)
+            # Without word times, a line's words are spread evenly over it.
+            for timed in line.words or [TimedWord(line.text, *line.span)]:
+                keys = word_keys(timed.text)
+                times = np.linspace(timed.start_s, timed.end_s, 2 * len(keys) + 1)[1::2]
+                times += start_s - clock.spans[index][0]
+                yield from zip(keys, times.clip(start_s, end_s).tolist(), strict=True)
 
 
 class _Lattice:
-    """Row n is the cost of having placed n offline words; column m, of passing m live items."""
+    """The edit-distance table. Cell (n, m) aligns n offline words with m live words and borders."""
 
-    def __init__(self, items: list[tuple[str, float]], heard: list[_Word]) -> None:
+    def __init__(self, items: list[tuple[str, float]], heard: list[_OfflineWord]) -> None:
         self._heard = heard
         self._keys = np.array([hash(key) for key, _ in items], np.int64)
         self._stems = np.array([hash(key[:3]) for key, _ in items], np.int64)
@@ -195,7 +198,7 @@ class _Lattice:
             yield first, best < arriving - passed, pairing <= above + 1
             low, costs = first, best + passed
 
-    def _pair_costs(self, low: int, high: int, word: _Word) -> _Floats:
+    def _pair_costs(self, low: int, high: int, word: _OfflineWord) -> _Floats:
         astray_s = self._astray_s(low, high, *word.segment_span)
         costs = np.where(self._stems[low:high] == hash(word.key[:3]), _SAME_STEM, _DIFFERENT)
         costs[self._keys[low:high] == hash(word.key)] = 0

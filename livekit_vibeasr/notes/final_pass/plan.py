@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
-from ...core.transcript import Span, Spans
-from ..folder.records import Said, Track
+from ...core.transcript import Span, Spans, TrackKey, Utterance
 
 MARGIN_S = 0.3
 SPACE_S = 0.4
@@ -16,7 +15,7 @@ WIDE_SPACE_S = 1.6
 
 _SAME_BREATH_S = 0.6
 _LONG_PIECE_S = 20.0
-"""A piece keeps its live text or loses it as a whole, so it ends at the next pause."""
+"""A piece this long ends at its next pause, since its live text is replaced only as a whole."""
 _FRAGMENT_S = 1.5
 _SHARED_HOLE_S = 10.0
 
@@ -25,11 +24,11 @@ _SHARED_HOLE_S = 10.0
 class Piece:
     """A stretch of one track, with the speech found in it and its live text, if any."""
 
-    track: Track
+    track: TrackKey
     start_s: float
     end_s: float
     speech: tuple[Span, ...]
-    live: tuple[Said, ...]
+    live: tuple[Utterance, ...]
 
     @property
     def length_s(self) -> float:
@@ -43,7 +42,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class Part:
-    """What the model hears at once."""
+    """Pieces laid end to end, with silence between them, for one request to a model."""
 
     pieces: tuple[Piece, ...]
     shared_mic: bool = False
@@ -66,7 +65,9 @@ class Part:
         return self.pieces[index].start_s + at_s - self.starts_s[index]
 
 
-def speech_pieces(track: Track, speech: Iterable[Span], live: Sequence[Said]) -> list[Piece]:
+def speech_pieces(
+    track: TrackKey, speech: Iterable[Span], live: Sequence[Utterance]
+) -> list[Piece]:
     """Return a track's speech, cut so that a piece has live text throughout or has none."""
     spans = Spans([*speech, *(line.span for line in live)])
     pieces: list[Piece] = []
@@ -81,7 +82,7 @@ def speech_pieces(track: Track, speech: Iterable[Span], live: Sequence[Said]) ->
 
 
 def whole_pieces(
-    track: Track, recorded: Spans, speech: Iterable[Span], live: Sequence[Said]
+    track: TrackKey, recorded: Spans, speech: Iterable[Span], live: Sequence[Utterance]
 ) -> list[Piece]:
     """Return all of a shared microphone, whose far voices a VAD can miss."""
     spans = Spans([*speech, *(line.span for line in live)])
@@ -95,8 +96,8 @@ def widen(pieces: Sequence[Piece], margin_s: float, avoid: Spans) -> list[Piece]
     widened = []
     for piece, (low_s, high_s) in zip(pieces, limits, strict=False):
         low_s, high_s = max(low_s, piece.start_s - margin_s), min(high_s, piece.end_s + margin_s)
-        start_s = max([low_s, *(span[1] for span in avoid.within(low_s, piece.start_s))])
-        end_s = min([high_s, *(span[0] for span in avoid.within(piece.end_s, high_s))])
+        start_s = max([low_s, *(span.end_s for span in avoid.within(low_s, piece.start_s))])
+        end_s = min([high_s, *(span.start_s for span in avoid.within(piece.end_s, high_s))])
         widened.append(replace(piece, start_s=start_s, end_s=end_s))
     return widened
 
@@ -116,7 +117,9 @@ def pack(pieces: Sequence[Piece], limit_s: float, *, shared_mic: bool = False) -
     return [Part(tuple(part), shared_mic, space_s) for part in parts]
 
 
-def _with_lines(track: Track, extents: Spans, speech: Spans, live: Sequence[Said]) -> list[Piece]:
+def _with_lines(
+    track: TrackKey, extents: Spans, speech: Spans, live: Sequence[Utterance]
+) -> list[Piece]:
     waiting = sorted(live, key=lambda line: line.start_s)[::-1]
     pieces = []
     for start_s, end_s in extents:
@@ -129,7 +132,7 @@ def _with_lines(track: Track, extents: Spans, speech: Spans, live: Sequence[Said
 
 
 def _continues(before: Piece, after: Piece) -> bool:
-    """A word or two that the live model missed stay with their sentence."""
+    """Whether to join two pieces. A word or two with no live text stay with their sentence."""
     if after.start_s - before.end_s >= _SAME_BREATH_S or before.length_s >= _LONG_PIECE_S:
         return False
     unheard = [piece for piece in (before, after) if not piece.live]
@@ -142,7 +145,7 @@ def _cut(piece: Piece, limit_s: float) -> Iterator[Piece]:
         latest_s = piece.start_s + limit_s
         speech = Spans(piece.speech)
         pauses = speech.outside(latest_s - limit_s / 2, latest_s) or [Span(latest_s, latest_s)]
-        cut_s = sum(max(pauses, key=lambda pause: pause[1] - pause[0])) / 2
+        cut_s = sum(max(pauses, key=lambda pause: pause.duration_s)) / 2
         count = sum(sum(line.span) / 2 < cut_s for line in piece.live)
         first, rest = (
             Piece(piece.track, start_s, end_s, tuple(speech.within(start_s, end_s)), live)
