@@ -57,7 +57,7 @@ async def main(folder: Path, num_files: int, lengths_s: list[float]) -> None:
         print(f"{to_seconds(len(pcm)):.0f} s, {len(reference.split())} words")
         print(f"A live final alone: {await final_delay_s(server, speech):.2f} s")
         for length_s in lengths_s:
-            live_model.MAX_PIECE_SAMPLES = to_samples(length_s)
+            live_model.SHORT_PIECE_SAMPLES = live_model.LONG_PIECE_SAMPLES = to_samples(length_s)
             began, delays_s = time.perf_counter(), []
             upload = asyncio.create_task(create(server, to_wav(pcm), language="en"))
             while not upload.done():

@@ -61,7 +61,9 @@ class Server:
         self._sockets = SocketAcceptor()
         self._transcriptions = TranscriptionEndpoint(
             self._offline,
-            LiveFileDecoder(self._live, engine.info) if self._live and engine else None,
+            LiveFileDecoder(self._live, engine.info, self._is_shared)
+            if self._live and engine
+            else None,
             self._speaker_embedder,
         )
         self._watchdogs: list[Watchdog] = [s.watchdog for s in (self._live, self._offline) if s]
@@ -152,6 +154,10 @@ class Server:
             web.get(MODELS_PATH, self._models),
             web.post(TRANSCRIPTIONS_PATH, self._transcribe),
         ]
+
+    def _is_shared(self) -> bool:
+        """Whether a transcription job has any other work beside it."""
+        return bool(self._admitted) or self._transcriptions.num_jobs > 1
 
     def _state(self) -> Health:
         if self.fault or self._draining:

@@ -169,8 +169,21 @@ async def test_a_long_recording_loses_no_word_at_its_cuts(abilities):
         [index * 2.66 for index in range(40)], abs=0.03
     )
     assert sum(size for _, size in engine.calls) == len(pcm)
-    assert max(size for _, size in engine.calls) <= live_model.MAX_PIECE_SAMPLES
+    assert max(size for _, size in engine.calls) <= live_model.LONG_PIECE_SAMPLES
     assert max(s.end - s.start for s in reply.segments) <= 15
+
+
+async def test_pieces_are_short_only_while_a_live_stream_could_wait_for_them(server, engine):
+    file = to_wav(spoken(sentences := talk(20)))
+
+    async def longest_piece():
+        engine.calls.clear()
+        assert (await create(server, file)).text == " ".join(sentences)
+        return max(size for _, size in engine.calls)
+
+    assert await longest_piece() > live_model.SHORT_PIECE_SAMPLES
+    async with connected(server):
+        assert await longest_piece() <= live_model.SHORT_PIECE_SAMPLES
 
 
 async def test_text_that_windows_cut_is_joined_and_new_contexts_get_new_letters(monkeypatch):
@@ -218,7 +231,7 @@ async def test_each_word_is_text_or_in_an_unfinished_stretch(abilities, at):
         reply = await create(server, to_wav(pcm), **TIMED)
 
     (gap,) = reply.unfinished
-    assert gap["end"] - gap["start"] <= to_seconds(live_model.MAX_PIECE_SAMPLES)
+    assert gap["end"] - gap["start"] <= to_seconds(live_model.SHORT_PIECE_SAMPLES)
     assert [word.word for word in reply.words] == [
         word.text
         for word in read(pcm / 32768)
@@ -306,7 +319,7 @@ async def test_live_speech_and_short_uploads_do_not_wait_for_a_long_recording():
 
 @pytest.mark.parametrize("max_piece_s", [60, 2], ids=["one utterance", "continuous"])
 async def test_vibevoice_writes_what_its_reference_loop_does(golden, monkeypatch, max_piece_s):
-    monkeypatch.setattr(live_model, "MAX_PIECE_SAMPLES", max_piece_s * SAMPLE_RATE)
+    monkeypatch.setattr(live_model, "SHORT_PIECE_SAMPLES", max_piece_s * SAMPLE_RATE)
     audio = read_clip("meeting.wav")
     async with contextlib.aclosing(load_miniature()) as engine, serve(engine) as server:
         raw = "".join([chunk async for chunk in engine.decode(audio)])

@@ -10,7 +10,7 @@ import itertools
 import logging
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ...core.audio import Pcm, quietest_point, to_samples
 from ...core.protocol import (
@@ -32,8 +32,10 @@ from .upload import TranscriptionForm
 
 logger = logging.getLogger(__name__)
 
-MAX_PIECE_SAMPLES = to_samples(12)
-"""A live final may have to wait for one piece. docs/openai-api.md measures this length."""
+LONG_PIECE_SAMPLES = to_samples(30)
+SHORT_PIECE_SAMPLES = to_samples(12)
+"""Long pieces give better words, but other work may have to wait for a whole piece. So short ones
+are used while there is other work, and after a failure. docs/openai-api.md measures both."""
 PAUSE_SAMPLES = to_samples(0.2)
 LONG_RECORDING_SAMPLES = to_samples(60)
 """Longer recordings run one at a time. Shorter ones, such as an agent's turns, run beside them."""
@@ -44,9 +46,16 @@ _WORD_BOUNDARY = re.compile(rf"\s.|.\s|.[{UNSPACED}]", re.DOTALL)
 
 
 class LiveFileDecoder:
-    """Runs uploaded recordings on the live model, and makes the long ones take turns."""
+    """Runs uploaded recordings on the live model, and makes the long ones take turns.
 
-    def __init__(self, service: LiveService, info: ModelInfo) -> None:
+    Args:
+        is_shared: Whether the server has any other stream or job at the moment.
+    """
+
+    def __init__(
+        self, service: LiveService, info: ModelInfo, is_shared: Callable[[], bool]
+    ) -> None:
+        self._is_shared = is_shared
         self.info = info
         self._service = service
         self._long_recording_lock = asyncio.Lock()
@@ -57,7 +66,7 @@ class LiveFileDecoder:
         except Refusal as refusal:
             raise Rejection(400, "unsupported", str(refusal), "language") from None
         # A model that labels speakers can do so only while it keeps its context.
-        continuous = self.info.labels and len(pcm) > MAX_PIECE_SAMPLES
+        continuous = self.info.labels and len(pcm) > SHORT_PIECE_SAMPLES
         options = Open(
             keyterms=_keyterms(form.context) if self.info.keyterms else (),
             language=form.spoken_language or None,
@@ -65,7 +74,7 @@ class LiveFileDecoder:
             interims=False,
             recorded=True,
         )
-        playback = _Playback(self._service, options, pcm)
+        playback = _Playback(self._service, options, pcm, self._is_shared)
         is_long = len(pcm) > LONG_RECORDING_SAMPLES
         try:
             async with self._long_recording_lock if is_long else contextlib.nullcontext():
@@ -86,28 +95,31 @@ class _Playback:
         segments: The text so far. Labels count the speakers of all streams and contexts together.
     """
 
-    def __init__(self, service: LiveService, options: Open, pcm: Pcm) -> None:
+    def __init__(
+        self, service: LiveService, options: Open, pcm: Pcm, is_shared: Callable[[], bool]
+    ) -> None:
         self.segments: list[Segment] = []
         self.unfinished: list[range] = []
         self._service = service
         self._options = options
         self._pcm = pcm
+        self._is_shared = is_shared
         self._done = 0
+        self._failed_at: int | None = None
         self._speakers: dict[tuple[int, int, int], int] = {}
 
     async def run(self) -> None:
         """Try each piece twice, and then skip it. Raises if that leaves nothing."""
-        failed_at = None
         while self._done < len(self._pcm):
             try:
                 await self._play_rest()
             except Refusal:
                 raise
             except Exception:
-                if failed_at == self._done:
+                if self._failed_at == self._done:
                     self._skip_piece()
                 else:
-                    failed_at = self._done
+                    self._failed_at = self._done
                 if self.unfinished == [range(len(self._pcm))]:
                     raise
                 logger.exception("The engine failed on a piece of a recording")
@@ -132,7 +144,7 @@ class _Playback:
                 self._service.stream(self._options, None, receive, evict) as stream,
             ):
                 while start < len(self._pcm):
-                    end = _piece_end(self._pcm, start)
+                    end = self._piece_end(start)
                     utterance_id = first if continuous else start
                     await stream.hear(Audio(utterance_id, start, self._pcm[start:end]))
                     if not continuous or end == len(self._pcm):
@@ -150,19 +162,19 @@ class _Playback:
         return segment.model_copy(update={"label": label})
 
     def _skip_piece(self) -> None:
-        start, self._done = self._done, _piece_end(self._pcm, self._done)
+        start, self._done = self._done, self._piece_end(self._done)
         if self.unfinished and self.unfinished[-1].stop == start:
             start = self.unfinished.pop().start
         self.unfinished.append(range(start, self._done))
 
-
-def _piece_end(pcm: Pcm, start: int) -> int:
-    """Cut at the quietest point of a full piece's second half, since a cut word is lost."""
-    latest = start + MAX_PIECE_SAMPLES
-    if latest >= len(pcm):
-        return len(pcm)
-    earliest = start + MAX_PIECE_SAMPLES // 2
-    return earliest + quietest_point(pcm[earliest:latest], PAUSE_SAMPLES)
+    def _piece_end(self, start: int) -> int:
+        """Cut at the quietest point of a full piece's second half, since a cut word is lost."""
+        is_short = start == self._failed_at or self._is_shared()
+        length = SHORT_PIECE_SAMPLES if is_short else LONG_PIECE_SAMPLES
+        earliest, latest = start + length // 2, start + length
+        if latest >= len(self._pcm):
+            return len(self._pcm)
+        return earliest + quietest_point(self._pcm[earliest:latest], PAUSE_SAMPLES)
 
 
 def _keyterms(context: str) -> tuple[str, ...]:
