@@ -5,7 +5,6 @@ import contextlib
 import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
-from typing import Any
 
 from aiohttp import WSMessage, WSMsgType, web
 from pydantic import ValidationError
@@ -141,18 +140,15 @@ class Connection:
         raise Refusal("bad_message", f"send `open` first, within {OPEN_TIMEOUT_S:.0f} s")
 
     async def _exchange(self, stream: Stream) -> None:
-        tasks = [asyncio.create_task(self._read()), asyncio.create_task(self._work(stream))]
+        """Read and work until either fails or the stream is evicted, and raise the first cause."""
         try:
-            endings: list[asyncio.Future[Any]] = [*tasks, self._evicted]
-            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
-            for task in tasks:
-                if task.done():
-                    task.result()
-            raise self._evicted.result()
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._read())
+                tasks.create_task(self._work(stream))
+                raise await self._evicted
+        except ExceptionGroup as errors:
+            cause = errors.exceptions[0]
+        raise cause
 
     async def _read(self) -> None:
         while True:

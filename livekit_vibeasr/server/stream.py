@@ -19,7 +19,7 @@ INTERIM_SAMPLES = to_samples(0.4)
 
 
 @dataclass
-class _Utterance:
+class _OpenUtterance:
     """The open utterance.
 
     Attributes:
@@ -60,7 +60,7 @@ class Stream:
         self._options = seat.options
         self._embedder = embedder
         self._send = send
-        self._utterance: _Utterance | None = None
+        self._utterance: _OpenUtterance | None = None
         self._last_id = -1
         self._preview: asyncio.Task[list[Segment] | None] | None = None
         self._preflighting = False
@@ -114,10 +114,10 @@ class Stream:
         finally:
             self.recognizer.close()
 
-    def _accept(self, audio: Audio) -> _Utterance:
+    def _accept(self, audio: Audio) -> _OpenUtterance:
         if self._utterance is None and audio.utterance > self._last_id:
             offset = audio.offset
-            self._utterance = _Utterance(audio.utterance, offset, Tape(offset), offset)
+            self._utterance = _OpenUtterance(audio.utterance, offset, Tape(offset), offset)
             self._last_id = audio.utterance
         utterance = self._current(audio.utterance)
         if audio.offset != utterance.tail.end:
@@ -130,7 +130,7 @@ class Stream:
             raise Refusal("bad_message", f"commit an utterance within {limit_s:.0f} s of audio")
         return utterance
 
-    def _current(self, utterance_id: int) -> _Utterance:
+    def _current(self, utterance_id: int) -> _OpenUtterance:
         if self._utterance is None or self._utterance.id != utterance_id:
             raise Refusal(
                 "bad_message",
@@ -139,7 +139,7 @@ class Stream:
             )
         return self._utterance
 
-    async def _commit_window(self, utterance: _Utterance) -> None:
+    async def _commit_window(self, utterance: _OpenUtterance) -> None:
         start = utterance.tail.start
         window = to_waveform(utterance.tail.read(start, start + self.recognizer.window_samples))
         commit = partial(self.recognizer.commit_window, window)
@@ -156,7 +156,7 @@ class Stream:
         else:
             utterance.committed += segments
 
-    async def _run_interim(self, utterance: _Utterance) -> None:
+    async def _run_interim(self, utterance: _OpenUtterance) -> None:
         """An interim without room is tried again at each packet, but counts as dropped once."""
         if self._scheduler.allows_interim(self._seat):
             began = now()
@@ -168,7 +168,9 @@ class Stream:
             utterance.dropped_at = utterance.tail.end
             self._metrics.interims_dropped.inc()
 
-    async def _run_preview(self, utterance: _Utterance, kind: ResultKind) -> list[Segment] | None:
+    async def _run_preview(
+        self, utterance: _OpenUtterance, kind: ResultKind
+    ) -> list[Segment] | None:
         """Return None if it fails. No text is lost, since the commit decodes the tail again."""
         end = utterance.previewed_to = utterance.tail.end
         priority = Priority.INTERIM if kind == "interim" else Priority.FINAL
@@ -189,7 +191,7 @@ class Stream:
         if preview and preview.cancel():
             await asyncio.wait([preview])
 
-    async def _decode_tail(self, utterance: _Utterance, priority: Priority) -> list[Segment]:
+    async def _decode_tail(self, utterance: _OpenUtterance, priority: Priority) -> list[Segment]:
         start = utterance.tail.start
         tail = to_waveform(utterance.tail.read(start, utterance.tail.end))
         if not len(tail):
@@ -208,7 +210,7 @@ class Stream:
         return [segment.shifted(start) for segment in segments]
 
     async def _report(
-        self, utterance: _Utterance, kind: ResultKind, end: int, segments: list[Segment]
+        self, utterance: _OpenUtterance, kind: ResultKind, end: int, segments: list[Segment]
     ) -> None:
         self._metrics.results[kind].inc()
         if kind in ("chunk", "final"):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from livekit_vibeasr.engines.base import Priority
-from livekit_vibeasr.engines.vibevoice.decoder import MAX_MISSES, Draft, count_positions
+from livekit_vibeasr.engines.vibevoice.decoder import MAX_MISSES, TokenDraft, count_positions
 from livekit_vibeasr.engines.vibevoice.vllm.decoder import to_prompt
 from livekit_vibeasr.engines.vibevoice.vllm.launch import LIVE_POSITIONS
 from livekit_vibeasr.server.stream import INTERIM_SAMPLES
@@ -50,14 +50,14 @@ async def test_with_interims_finals_cost_at_most_half_the_steps(engine):
 )
 async def test_only_what_differs_from_the_draft_costs_steps(engine, question, draft, expected):
     with counting_steps(engine) as steps:
-        assert await engine.decoder.generate(question, None, Draft(draft)) == ANSWER
+        assert await engine.decoder.generate(question, None, TokenDraft(draft)) == ANSWER
 
     assert steps.total() == expected
 
 
 async def test_a_useless_draft_costs_no_more_steps_and_few_requests(engine, question, submissions):
     with counting_steps(engine) as steps:
-        assert await engine.decoder.generate(question, None, Draft((7,) * 200)) == ANSWER
+        assert await engine.decoder.generate(question, None, TokenDraft((7,) * 200)) == ANSWER
 
     assert (steps.total(), len(submissions)) == (len(ANSWER) + 1, MAX_MISSES + 1)
 
@@ -70,7 +70,7 @@ async def test_no_draft_changes_the_answer(engine, question, seed):
     draft = (*ANSWER[: rng.randint(0, 20)], *rng.choices(choices, k=rng.randint(1, 12)))
     request = replace(question, max_tokens=rng.randint(1, 25))
 
-    tokens = await engine.decoder.generate(request, None, Draft(draft))
+    tokens = await engine.decoder.generate(request, None, TokenDraft(draft))
 
     assert tokens == ANSWER[: request.max_tokens]
 
@@ -79,8 +79,8 @@ async def test_a_stop_token_or_a_loop_ends_the_answer_inside_a_draft(engine, que
     beyond_the_stop = await engine.decoder.generate(writing(question.history, len(ANSWER) + 5))
     looping = replace(question, until=lambda tokens: len(tokens) == 5)
 
-    assert await engine.decoder.generate(question, None, Draft(beyond_the_stop)) == ANSWER
-    assert await engine.decoder.generate(looping, None, Draft(ANSWER)) == ANSWER[:5]
+    assert await engine.decoder.generate(question, None, TokenDraft(beyond_the_stop)) == ANSWER
+    assert await engine.decoder.generate(looping, None, TokenDraft(ANSWER)) == ANSWER[:5]
 
 
 @pytest.mark.parametrize("place", [0, 6])
@@ -97,7 +97,7 @@ async def test_a_tie_is_left_to_the_sampler(engine, question, monkeypatch, place
 
     monkeypatch.setattr(llm, "generate", tied)
 
-    assert await engine.decoder.generate(question, None, Draft(draft)) == ANSWER
+    assert await engine.decoder.generate(question, None, TokenDraft(draft)) == ANSWER
 
 
 async def test_checking_a_draft_reads_the_prefix_cache_and_leaves_it_filled(engine, submissions):
@@ -118,10 +118,12 @@ async def test_checking_a_draft_reads_the_prefix_cache_and_leaves_it_filled(engi
 async def test_a_draft_on_audio_that_never_arrived_is_answered(engine, question, submissions):
     await engine.decoder.llm.renderer.render_cmpl_async([to_prompt(question)])
 
-    assert await engine.decoder.generate(question, None, Draft(ANSWER)) == ANSWER
+    assert await engine.decoder.generate(question, None, TokenDraft(ANSWER)) == ANSWER
     assert submissions[0].finish_reason == "error"
 
 
 async def test_a_draft_that_does_not_fit_the_context_is_not_sent(engine, question, submissions):
-    assert await engine.decoder.generate(question, None, Draft((7,) * LIVE_POSITIONS)) == ANSWER
+    assert (
+        await engine.decoder.generate(question, None, TokenDraft((7,) * LIVE_POSITIONS)) == ANSWER
+    )
     assert len(submissions) == 1

@@ -66,7 +66,7 @@ class DecodeRequest:
         return False
 
 
-class Draft:
+class TokenDraft:
     """An earlier answer for the same window, used to predict the next answer.
 
     Successive decodes of a growing window mostly agree. A decoder appends `proposal` to its input,
@@ -110,8 +110,8 @@ class RecentAnswers:
     def __init__(self) -> None:
         self._by_window: dict[int, tuple[int, ...]] = {}
 
-    def draft(self, request: DecodeRequest) -> Draft:
-        return Draft(self._by_window.get(request.num_windows, ()))
+    def draft(self, request: DecodeRequest) -> TokenDraft:
+        return TokenDraft(self._by_window.get(request.num_windows, ()))
 
     def remember(self, request: DecodeRequest, tokens: tuple[int, ...]) -> None:
         # Offline requests continue each other, so the answer to one says nothing about the next.

@@ -9,7 +9,7 @@ from transformers import DynamicCache
 
 from ..base import Priority, Vitals
 from ..thread import InferenceThread
-from .decoder import DecodeRequest, Draft, Item, RecentAnswers, count_positions, position_bytes
+from .decoder import DecodeRequest, Item, RecentAnswers, TokenDraft, count_positions, position_bytes
 
 PREFILL_POSITIONS = 256
 """The most history in one pass, which bounds its memory and the wait of more urgent work."""
@@ -125,7 +125,7 @@ class _KvCache:
 
 
 def _generate(
-    cache: _KvCache, request: DecodeRequest, draft: Draft, tokens: list[int]
+    cache: _KvCache, request: DecodeRequest, draft: TokenDraft, tokens: list[int]
 ) -> Iterator[bool]:
     """Append the answer to `tokens`, and yield between two forward passes."""
     for predicted in _greedy(cache, request.history, draft):
@@ -134,7 +134,7 @@ def _generate(
         yield True
 
 
-def _greedy(cache: _KvCache, history: Sequence[Item], draft: Draft) -> Iterator[Sequence[int]]:
+def _greedy(cache: _KvCache, history: Sequence[Item], draft: TokenDraft) -> Iterator[Sequence[int]]:
     """Yield what each pass adds to the greedy continuation. The draft changes only the cost."""
     # The last item is always fed, because its logits are not kept.
     pairs = zip(cache.items, history[:-1], strict=False)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from livekit_vibeasr.core.protocol import Open
 from livekit_vibeasr.engines.base import InterimDropped, Priority
-from livekit_vibeasr.engines.vibevoice.decoder import AudioItem, DecodeRequest, Draft
+from livekit_vibeasr.engines.vibevoice.decoder import AudioItem, DecodeRequest, TokenDraft
 from livekit_vibeasr.engines.vibevoice.transformers_decoder import (
     TransformersDecoder,
     _generate,
@@ -28,7 +28,7 @@ ANSWER = tuple(MEETING.windows[0].tokens)
 
 def generate(engine, request, draft):
     tokens = []
-    list(_generate(_KvCache(engine.checkpoint.network), request, Draft(draft), tokens))
+    list(_generate(_KvCache(engine.checkpoint.network), request, TokenDraft(draft), tokens))
     return tuple(tokens)
 
 

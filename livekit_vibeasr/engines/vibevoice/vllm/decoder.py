@@ -16,7 +16,7 @@ from vllm import SamplingParams
 from vllm.sampling_params import RequestOutputKind
 
 from ...base import InterimDropped, Priority, Vitals
-from ..decoder import AudioItem, DecodeRequest, Draft, RecentAnswers, count_positions
+from ..decoder import AudioItem, DecodeRequest, RecentAnswers, TokenDraft, count_positions
 from .inputs import MODALITY, SLOT
 
 ATTEMPTS = 3
@@ -48,7 +48,7 @@ class VllmDecoder:
         return _VllmSession(self)
 
     async def generate(
-        self, request: DecodeRequest, salt: str | None = None, draft: Draft | None = None
+        self, request: DecodeRequest, salt: str | None = None, draft: TokenDraft | None = None
     ) -> tuple[int, ...]:
         """Only requests with the same `salt` share cached positions."""
         if request.priority is Priority.INTERIM and self._num_running >= self._interim_slots:
@@ -68,7 +68,7 @@ class VllmDecoder:
         self.llm.shutdown = lambda: None
 
     async def _follow_draft(
-        self, request: DecodeRequest, salt: str | None, draft: Draft, tokens: list[int]
+        self, request: DecodeRequest, salt: str | None, draft: TokenDraft, tokens: list[int]
     ) -> bool:
         """Extend `tokens` a pass at a time while the draft helps. Return whether they are whole."""
         while not draft.is_spent:
