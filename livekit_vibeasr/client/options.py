@@ -8,6 +8,7 @@ from livekit.agents.vad import VAD
 
 from ..core.endpointing import PAUSE_S
 from ..core.protocol import MAX_KEYTERM_CHARS, MAX_KEYTERMS, Open
+from ..core.rewrite import Replacements, Rewriter
 from .servers import Endpoint
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -32,6 +33,8 @@ class Options:
     interims: bool = True
     recorded: bool = False
     endpoint_s: float = 0.5
+    replacements: Replacements = ()
+    numerals: bool = False
 
     def __post_init__(self) -> None:
         if not PAUSE_S <= self.endpoint_s <= 10:
@@ -41,7 +44,13 @@ class Options:
                 f"give at most {MAX_KEYTERMS} keyterms, of {MAX_KEYTERM_CHARS} characters each, "
                 "in valid Unicode"
             )
-        Open(language=self.language)  # A bad language is refused now, and not on connecting.
+        # Building these refuses a bad language now, and not on connecting.
+        Open(language=self.language)
+        _ = self.rewriter
+
+    @property
+    def rewriter(self) -> Rewriter:
+        return Rewriter(self.replacements, self.numerals, self.language)
 
     @property
     def is_continuous(self) -> bool:

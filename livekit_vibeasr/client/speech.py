@@ -74,7 +74,7 @@ class Segmenter:
     """Cuts a stream into stretches of speech by what a VAD says, and leaves the silence out."""
 
     def __init__(self, endpoint_s: float, emit: Callable[[SpeechAudio], None]) -> None:
-        self._endpoint_s = endpoint_s
+        self.endpoint_s = endpoint_s
         self._emit = emit
         self._stretch: _Stretch | None = None
         self._unsent = Tape()
@@ -125,7 +125,7 @@ class Segmenter:
         elif not stretch.paused:
             stretch.paused = True
             self._send(stretch, position)
-        if endpointing.ends_utterance(silence_s, self._endpoint_s):
+        if endpointing.ends_utterance(silence_s, self.endpoint_s):
             self._send(stretch, 0, "pause")
 
     def pass_all(self) -> None:
@@ -204,6 +204,9 @@ class SpeechDetector:
         self._input: asyncio.Queue[Pcm | _Break] = asyncio.Queue()
         self._advanced = asyncio.Event()
         self._stopped = False
+
+    def set_endpoint(self, endpoint_s: float) -> None:
+        self._endpoint, self._segmenter.endpoint_s = to_samples(endpoint_s), endpoint_s
 
     def push(self, pcm: Pcm) -> None:
         if not self._stopped:

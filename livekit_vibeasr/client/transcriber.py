@@ -101,8 +101,9 @@ class Transcriber:
         self._detector.end_input()
 
     def update(self, options: Options, speaker: Speaker = ANONYMOUS) -> None:
-        """Keyterms are sent at once. Other options take a new connection, between utterances."""
+        """Keyterms and `endpoint_s` apply at once. Others reconnect, between utterances."""
         self._options = options
+        self._detector.set_endpoint(options.endpoint_s)
         self._session.set_speaker(speaker)
         self._work.set()
 
@@ -176,6 +177,9 @@ class Transcriber:
         for event in self._session.take_events():
             if self._backoff and isinstance(event, made_progress):
                 self._backoff.reset()
+            if isinstance(event, Revision):
+                rewritten = map(self._options.rewriter.apply, event.utterances)
+                event = replace(event, utterances=tuple(rewritten))
             self._emit(event)
         self._progress.set()
         self._work.set()
@@ -227,7 +231,8 @@ class Transcriber:
 
     async def _apply_update(self, socket: Socket, opened: Options) -> Options:
         options = self._options
-        if replace(options, keyterms=opened.keyterms, hints=opened.hints) != opened:
+        rest = replace(options, keyterms=opened.keyterms, hints=opened.hints)
+        if replace(rest, endpoint_s=opened.endpoint_s) != opened:
             self._session.leave()
         elif (keyterms := options.opening.keyterms) != opened.opening.keyterms:
             self._check_keyterms(options)

@@ -43,6 +43,7 @@ DEFAULT_KINDS = (
     rtc.ParticipantKind.PARTICIPANT_KIND_CONNECTOR,
 )
 
+_AVATAR_ATTRIBUTE = "lk.publish_on_behalf"
 # Bots often publish without naming a source.
 _MICROPHONES = (rtc.TrackSource.SOURCE_MICROPHONE, rtc.TrackSource.SOURCE_UNKNOWN)
 _PHONE_NUMBER = re.compile(r"\d(?:[ ().-]*\d){6}")
@@ -75,13 +76,33 @@ class Roster:
             return False
         if self.listen_to is not None:
             return identity in self.listen_to
-        is_avatar = "lk.publish_on_behalf" in participant.attributes
+        is_avatar = _AVATAR_ATTRIBUTE in participant.attributes
         return participant.kind in self.kinds and not is_avatar
 
     def wants(self, publication: rtc.RemoteTrackPublication) -> bool:
         if publication.source == rtc.TrackSource.SOURCE_SCREENSHARE_AUDIO:
             return self.screen_share
         return publication.kind == rtc.TrackKind.KIND_AUDIO and publication.source in _MICROPHONES
+
+    def why_skipped(
+        self, participant: rtc.RemoteParticipant, publication: rtc.RemoteTrackPublication
+    ) -> str | None:
+        """Say why an audio track is not heard, unless the user's own lists leave it out."""
+        identity = participant.identity
+        if identity in self.ignore or (
+            self.listen_to is not None and identity not in self.listen_to
+        ):
+            return None
+        if _AVATAR_ATTRIBUTE in participant.attributes and not self.admits(participant):
+            return "it is an agent's avatar: name it in listen_to= to hear it"
+        if not self.admits(participant):
+            kind = rtc.ParticipantKind.Name(participant.kind)
+            return f"its participant's kind is {kind}: add that to kinds= to hear it"
+        if self.wants(publication):
+            return None
+        if publication.source == rtc.TrackSource.SOURCE_SCREENSHARE_AUDIO:
+            return "it is a shared screen's sound: set screen_share=True to hear it"
+        return f"its source is {rtc.TrackSource.Name(publication.source)}, and not a microphone"
 
     def shares_microphone(self, speaker: Speaker) -> bool:
         return speaker.identity in self.shared_mics or is_set(speaker, SHARED_MIC_ATTRIBUTE)
@@ -103,7 +124,7 @@ class Roster:
 
 
 class Listener(Protocol):
-    """The listener, as the watcher sees it."""
+    """What a `RoomWatcher` needs of a `RoomListener`."""
 
     def note_present(self, speaker: Speaker) -> None: ...
     def note_absent(self, identity: str) -> None: ...
@@ -113,7 +134,7 @@ class Listener(Protocol):
 
 @dataclass(frozen=True)
 class _Reading:
-    """A track that is not `heard` is read only for its echo in those that are."""
+    """A track being read. If it is not `heard`, it only serves to remove its echo from others."""
 
     reader: TrackReader
     feed: Feed
@@ -131,6 +152,7 @@ class RoomWatcher:
         self._leaving: dict[str, asyncio.TimerHandle] = {}
         self._readers: dict[rtc.Track, _Reading] = {}
         self._unreadable: set[rtc.Track] = set()
+        self._skipped: set[str] = set()
         self._closing = aio.TaskSet()
         self._reconnecting = False
         self._handlers: dict[rtc.room.EventTypes, Callable[..., None]] = {
@@ -147,6 +169,7 @@ class RoomWatcher:
     def rescan(self) -> None:
         admitted = list(filter(self._roster.admits, self._room.remote_participants.values()))
         self._update_presence(admitted)
+        self._log_skipped()
         wanted = set()
         for participant in list(self._room.remote_participants.values()):
             heard = self._roster.admits(participant)
@@ -171,6 +194,19 @@ class RoomWatcher:
         for track in list(self._readers):
             self._stop(track, 0.0)
         await asyncio.gather(*self._closing.tasks)
+
+    def _log_skipped(self) -> None:
+        """Log each skipped track once, by its id, since an identity may be a phone number."""
+        skipped = {
+            publication.sid: reason
+            for participant in self._room.remote_participants.values()
+            for publication in participant.track_publications.values()
+            if publication.kind == rtc.TrackKind.KIND_AUDIO
+            and (reason := self._roster.why_skipped(participant, publication))
+        }
+        for track_id in skipped.keys() - self._skipped:
+            logger.info("Track %s is not transcribed, because %s", track_id, skipped[track_id])
+        self._skipped = set(skipped)
 
     def _is_published(self, track: rtc.Track) -> bool:
         return any(

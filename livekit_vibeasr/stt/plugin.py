@@ -1,11 +1,11 @@
 """`STT`, the object that an agent is given."""
 
 import asyncio
+import dataclasses
 import os
 import weakref
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Literal
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
 
 import numpy as np
 from livekit import rtc
@@ -29,6 +29,7 @@ from ..client.transcriber import transcribe
 from ..client.vad import DefaultVAD
 from ..core.audio import Pcm
 from ..core.protocol import ModelInfo
+from ..core.rewrite import tidy_replacements
 from ..core.voices import VoiceTracker
 from .speech_events import check_speaker_format, speech_data
 from .stream import SpeechStream
@@ -42,6 +43,8 @@ class STT(stt.STT[Literal["options_updated"]]):
         api_key: Its key. Defaults to `VIBEASR_API_KEY`.
         language: What events report, and what the model must know. None accepts any.
         keyterms: Names and jargon that the model should expect.
+        replace: Phrases, and what to write for each, as in `{"Cuba flow": "Kubeflow"}`.
+        numerals: Write numbers as digits. docs/stt.md lists the languages.
         shared_mic: Tell apart several people on one microphone.
         voices: A folder made by `vibeasr voices add`, whose people are then named.
         speaker_format: Puts the speaker into the text, as in `"{speaker}: {text}"`.
@@ -58,6 +61,8 @@ class STT(stt.STT[Literal["options_updated"]]):
         api_key: str | None = None,
         language: str | None = "en",
         keyterms: Iterable[str] = (),
+        replace: Mapping[str, str] | None = None,
+        numerals: bool = False,
         shared_mic: bool = False,
         voices: str | os.PathLike[str] | None = None,
         speaker_format: str | None = None,
@@ -86,6 +91,8 @@ class STT(stt.STT[Literal["options_updated"]]):
             keep_context=keep_context,
             interims=interim_results,
             endpoint_s=endpoint_s,
+            replacements=tidy_replacements(replace or {}),
+            numerals=numerals,
         )
         self._speaker_format = speaker_format
         self._enrolled = load_voices(voices) if voices is not None else ()
@@ -129,18 +136,23 @@ class STT(stt.STT[Literal["options_updated"]]):
         *,
         language: NotGivenOr[str | None] = NOT_GIVEN,
         keyterms: NotGivenOr[Iterable[str]] = NOT_GIVEN,
+        endpoint_s: NotGivenOr[float] = NOT_GIVEN,
     ) -> None:
-        """Change open streams and listeners too, from their next utterance."""
+        """Change open streams and listeners too.
 
-        def update(options: Options) -> Options:
-            if is_given(language):
-                options = replace(options, language=_language(language))
-            return options if terms is None else replace(options, keyterms=terms)
-
-        terms = tidy_keyterms(keyterms) if is_given(keyterms) else None
-        self.options = update(self.options)
+        `endpoint_s` applies at once, even to a pause that has begun, and the others from the next
+        utterance.
+        """
+        changes: dict[str, Any] = {}
+        if is_given(language):
+            changes["language"] = _language(language)
+        if is_given(keyterms):
+            changes["keyterms"] = tidy_keyterms(keyterms)
+        if is_given(endpoint_s):
+            changes["endpoint_s"] = endpoint_s
+        self.options = dataclasses.replace(self.options, **changes)
         for stream in self._streams:
-            stream.reconfigure(update(stream.options))
+            stream.reconfigure(dataclasses.replace(stream.options, **changes))
         self.emit("options_updated")
 
     async def aclose(self) -> None:
@@ -149,7 +161,7 @@ class STT(stt.STT[Literal["options_updated"]]):
     def _update_session_keyterms(self, keyterms: list[str]) -> None:
         self._session_keyterms = tidy_keyterms(keyterms)
         for stream in self._streams:
-            stream.reconfigure(replace(stream.options, hints=self._session_keyterms))
+            stream.reconfigure(dataclasses.replace(stream.options, hints=self._session_keyterms))
 
     async def _recognize_impl(
         self,
@@ -163,7 +175,7 @@ class STT(stt.STT[Literal["options_updated"]]):
         for frame in [buffer] if isinstance(buffer, rtc.AudioFrame) else buffer:
             audio.push(frame)
         audio.flush()
-        options = replace(self._options_for(language), vad=None)
+        options = dataclasses.replace(self._options_for(language), vad=None)
         heard = await transcribe(np.concatenate(pieces), options, self._voices, retry=conn_options)
         if heard.model:
             self._connected(heard.model)
@@ -174,7 +186,7 @@ class STT(stt.STT[Literal["options_updated"]]):
 
     def _options_for(self, language: NotGivenOr[str]) -> Options:
         chosen = _language(language) if is_given(language) else self.options.language
-        return replace(self.options, language=chosen, hints=self._session_keyterms)
+        return dataclasses.replace(self.options, language=chosen, hints=self._session_keyterms)
 
     def _connected(self, model: ModelInfo) -> None:
         self._model = model.name

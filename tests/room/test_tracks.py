@@ -135,7 +135,8 @@ async def test_a_rename_reaches_utterances_and_keyterms(stage):
         assert heard.engine.streams[0].keyterms == ("Chidi",)
 
 
-async def test_callers_are_heard_without_their_number_and_agents_and_screens_are_not(stage):
+async def test_callers_are_heard_without_their_number_and_agents_and_screens_are_not(stage, caplog):
+    caplog.set_level("INFO", "livekit_vibeasr.room.participants")
     async with listening(stage.room) as heard:
         people = await asyncio.gather(
             stage.join("sip_+15550100123", "Phone +15550100123", kind="sip"),
@@ -150,6 +151,11 @@ async def test_callers_are_heard_without_their_number_and_agents_and_screens_are
         assert set(heard.names("audio")) == {"Caller 1"}
         assert sorted(heard.names("joined")) == ["Ana", "Caller 1"]
         assert heard.engine.streams[0].keyterms == ("Ana",)
+    logged = [line for line in caplog.messages if "not transcribed" in line]
+    for person, reason in zip(people[1:], ["AGENT", "avatar", "INGRESS", "screen"], strict=True):
+        assert [reason in line for line in logged if f" {person.track_id} " in line] == [True]
+    assert len(logged) == 4
+    assert not any("Ana" in line or "555010" in line for line in logged)
 
 
 async def test_screen_share_audio_is_heard_on_request(stage):

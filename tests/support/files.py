@@ -20,7 +20,7 @@ def write_audio(path, pcm, codec="pcm_s16le", rate=SAMPLE_RATE, layout="mono", o
         for start in range(0, len(pcm), rate // 10):
             piece = pcm[start : start + rate // 10]
             if piece.any() or not omit_zeros:
-                channels = np.repeat(piece, stream.channels)[None]
+                channels = np.repeat(piece, av.AudioLayout(layout).nb_channels)[None]
                 frame = av.AudioFrame.from_ndarray(channels, "s16", layout)
                 frame.rate, frame.pts, frame.time_base = rate, start, Fraction(1, rate)
                 container.mux(stream.encode(frame))
