@@ -20,11 +20,9 @@ import psutil
 from livekit_vibeasr.bench import report
 from livekit_vibeasr.bench.ramp import Bench
 from livekit_vibeasr.bench.speech import find_clips
-from livekit_vibeasr.bench.talker import PAUSE_S, play
+from livekit_vibeasr.bench.talker import PAUSE_S, play, stream_options
 from livekit_vibeasr.cli.demo import TRACKS
-from livekit_vibeasr.client.servers import Endpoint
 from livekit_vibeasr.core.audio import to_seconds
-from livekit_vibeasr.core.protocol import Open
 from livekit_vibeasr.media import read_audio
 from livekit_vibeasr.server.scheduler import FULL_OCCUPANCY
 from tests.support.replica import CHUNK_SAMPLES, WINDOW_SAMPLES, replica
@@ -45,11 +43,11 @@ def capacity(clips, slots):
 
 async def measure(label, clips, seconds, *, slots, talking, silent=0, stagger_s=3.0):
     port = free_port()
-    endpoint = Endpoint.resolve(f"ws://127.0.0.1:{port}")
+    options = stream_options(f"ws://127.0.0.1:{port}")
     async with replica(f"paced:{slots}", port) as process:
         server = psutil.Process(process.pid)
         began, cpu_s = time.monotonic(), sum(server.cpu_times()[:2])
-        step = await Bench(endpoint, Open(), clips, seconds, stagger_s).run(talking, silent)
+        step = await Bench(options, clips, seconds, stagger_s).run(talking, silent)
         cores = (sum(server.cpu_times()[:2]) - cpu_s) / (time.monotonic() - began)
         memory = server.memory_info().rss / 2**20
     print(f"\n{label}\n{report.HEADER}\n{report.row(step)}")
@@ -61,10 +59,9 @@ async def measure(label, clips, seconds, *, slots, talking, silent=0, stagger_s=
     )
 
 
-async def play_together(endpoint, clips, starts, end, first_seed=0):
+async def play_together(options, clips, starts, end, first_seed=0):
     streams = (
-        play(endpoint, Open(), clips, seed, start, end)
-        for seed, start in enumerate(starts, first_seed)
+        play(options, clips, seed, start, end) for seed, start in enumerate(starts, first_seed)
     )
     return await asyncio.gather(*streams)
 
@@ -79,13 +76,13 @@ async def measure_earlier(pool, clips, seconds, earlier, crowd):
     The crowd has its own process, so that its connecting does not delay the others' flushes.
     """
     port, loop = free_port(), asyncio.get_running_loop()
-    endpoint = Endpoint.resolve(f"ws://127.0.0.1:{port}")
+    options = stream_options(f"ws://127.0.0.1:{port}")
     async with replica(f"paced:{FEW_SLOTS}", port):
         began = time.monotonic()
         instant, end = began + HEAD_START_S, began + HEAD_START_S + seconds
         ours, theirs = await asyncio.gather(
-            play_together(endpoint, clips, np.linspace(began, began + 3, earlier).tolist(), end),
-            loop.run_in_executor(pool, play_crowd, endpoint, clips, [instant] * crowd, end),
+            play_together(options, clips, np.linspace(began, began + 3, earlier).tolist(), end),
+            loop.run_in_executor(pool, play_crowd, options, clips, [instant] * crowd, end),
         )
     finals = [final for t in ours for final in zip(t.flushed_at, t.delays_s, strict=True)]
     p95_s, first_p95_s = (

@@ -1,14 +1,16 @@
 """What a listener's process spends on a large room in which three people talk.
 
-    python -m benchmarks.large_room [--tracks 50] [--seconds 120] [--noise-dbfs -70]
+    python -m benchmarks.large_room [--tracks 50] [--seconds 120] [--noise-dbfs -70] [--sdk-streams]
 
 The tracks are LiveKit's local ones, and the silent ones carry noise. Their sources run in
 this process too, and count. The engine answers at once, in another process.
+--sdk-streams reads the tracks with the SDK's own AudioStream, to show what room/reader.py saves.
 """
 
 import argparse
 import asyncio
 import contextlib
+import functools
 import random
 import time
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from livekit import rtc
 
 import livekit_vibeasr
 from benchmarks.instant import instant_server
@@ -23,6 +26,7 @@ from livekit_vibeasr import STT, RoomListener
 from livekit_vibeasr.client.frames import to_frame
 from livekit_vibeasr.core.audio import SAMPLE_RATE, Pcm, to_pcm, to_samples
 from livekit_vibeasr.media import read_audio
+from livekit_vibeasr.room import reader
 from tests.support.rooms import LocalPerson, LocalStage
 
 TALKERS = 3
@@ -90,7 +94,12 @@ def main() -> None:
     parser.add_argument("--tracks", type=int, default=50)
     parser.add_argument("--seconds", type=float, default=120)
     parser.add_argument("--noise-dbfs", type=float, default=-70)
+    parser.add_argument("--sdk-streams", action="store_true")
     options = parser.parse_args()
+    if options.sdk_streams:
+        reader._AudioStream = functools.partial(
+            rtc.AudioStream, sample_rate=SAMPLE_RATE, frame_size_ms=reader.FRAME_MS
+        )
     with instant_server() as url:
         asyncio.run(run(url, options.tracks, options.seconds, options.noise_dbfs))
 

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..client.servers import Endpoint
+from ..client.options import Options
 from ..core.audio import Pcm
-from ..core.protocol import Open
 from .talker import Tally, play
 
 PRECISION = 0.1
@@ -38,8 +37,7 @@ class Step:
 class Bench:
     """Plays a run: the streams start over `stagger_s`, and then all stay for `seconds`."""
 
-    endpoint: Endpoint
-    opening: Open
+    options: Options
     clips: Sequence[Pcm]
     seconds: float
     stagger_s: float = 3.0
@@ -48,7 +46,7 @@ class Bench:
         began = time.monotonic()
         end = began + self.stagger_s + self.seconds
         streams = [
-            play(self.endpoint, self.opening, clips, n, began + self.stagger_s * n / count, end)
+            play(self.options, clips, n, began + self.stagger_s * n / count, end)
             for clips, count in ((self.clips, talking), ((), silent))
             for n in range(count)
         ]

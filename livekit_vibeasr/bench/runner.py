@@ -4,10 +4,9 @@ import asyncio
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..client.socket import connect
+from ..client.transcriber import model_info
 from . import report
 from .ramp import Bench, Step, search
-from .talker import CONNECTING
 
 MAX_TALKERS = 512
 REST_S = 12.0
@@ -29,8 +28,7 @@ class BenchRunner:
         self._steps: list[Step] = []
 
     async def run(self, counts: Sequence[int] | None) -> None:
-        async with connect(self._bench.endpoint, self._bench.opening, CONNECTING) as socket:
-            self._model = socket.ready.model.name
+        self._model = (await model_info(self._bench.options)).name
         self._say(f"Playing {len(self._bench.clips)} utterances to {self._model}")
         print(report.HEADER, flush=True)
         for count in counts or ():

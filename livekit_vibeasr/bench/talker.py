@@ -1,7 +1,6 @@
 """One stream: it says a clip in 100 ms packets, flushes, pauses and says another."""
 
 import asyncio
-import itertools
 import random
 import time
 from collections import deque
@@ -11,11 +10,13 @@ from dataclasses import dataclass, field
 from livekit.agents import APIConnectOptions, APIError
 from livekit.agents.utils import aio
 
+from ..client.events import Connected, Event, Flushed, Revision
+from ..client.options import Options
 from ..client.retry import LIVE, Backoff
 from ..client.servers import Endpoint
-from ..client.socket import Socket, connect
+from ..client.transcriber import Transcriber
 from ..core.audio import Pcm, to_samples, to_seconds
-from ..core.protocol import MAX_UNACKED_SAMPLES, Ack, Audio, Commit, Open, Result
+from ..core.voices import VoiceTracker
 
 PACKET = to_samples(0.1)
 PAUSE_S = 0.5
@@ -44,8 +45,13 @@ class Tally:
     failure: str | None = None
 
 
+def stream_options(url: str | None, *, keep_context: bool = False) -> Options:
+    """The clips are already cut, so a stream needs no VAD and costs little to play."""
+    return Options(Endpoint.resolve(url), None, presegmented=True, keep_context=keep_context)
+
+
 async def play(
-    endpoint: Endpoint, opening: Open, clips: Sequence[Pcm], seed: int, start: float, end: float
+    options: Options, clips: Sequence[Pcm], seed: int, start: float, end: float
 ) -> Tally:
     """Talk between two times of the monotonic clock, or with no clips only stay connected.
 
@@ -55,8 +61,7 @@ async def play(
     await _sleep_until(start)
     while True:
         try:
-            async with connect(endpoint, opening, CONNECTING) as socket:
-                await _Talker(socket, tally, end).run(clips, rng)
+            await _Talker(options, tally, end).run(clips, rng)
             return tally
         except APIError as error:
             if error.body != {"code": "at_capacity"}:
@@ -71,33 +76,31 @@ async def play(
 class _Talker:
     """Sends speech on one connection in real time, and notes the answers in a `Tally`."""
 
-    def __init__(self, socket: Socket, tally: Tally, end: float) -> None:
-        self._socket = socket
+    def __init__(self, options: Options, tally: Tally, end: float) -> None:
+        self._client = Transcriber(options, VoiceTracker(), self._handle)
         self._tally = tally
         self._end = end
         self._flushes: deque[float] = deque()
         self._answered = asyncio.Event()
-        self._sent = self._acked = 0
+        self._connected = asyncio.Event()
 
     async def run(self, clips: Sequence[Pcm], rng: random.Random) -> None:
-        tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._talk(clips, rng))]
+        work = self._client.run_once(CONNECTING), self._talk(clips, rng)
+        tasks = list(map(asyncio.create_task, work))
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            if tasks[1].done() and isinstance(tasks[1].exception(), ConnectionError):
-                # The server's last message says why it closed.
-                await asyncio.wait(tasks[:1], timeout=1.0)
-            next(task for task in tasks if task.done()).result()
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
         finally:
             await aio.cancel_and_wait(*tasks)
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await self._client.aclose()
             self._tally.delays_s += [time.monotonic() - due for due in self._flushes]
 
     async def _talk(self, clips: Sequence[Pcm], rng: random.Random) -> None:
+        await self._connected.wait()
         due = time.monotonic()
-        for utterance in itertools.count():
-            if not clips or due >= self._end:
-                break
-            due = await self._say(utterance, rng.choice(clips), due) + PAUSE_S
+        while clips and due < self._end:
+            due = await self._say(rng.choice(clips), due) + PAUSE_S
         await _sleep_until(self._end)
         while self._flushes:
             self._answered.clear()
@@ -106,7 +109,7 @@ class _Talker:
             except TimeoutError:
                 raise APIError(f"a final took over {PATIENCE_S:.0f} s") from None
 
-    async def _say(self, utterance: int, clip: Pcm, due: float) -> float:
+    async def _say(self, clip: Pcm, due: float) -> float:
         """The end cuts a clip off without a flush, since all streams would flush together."""
         for start in range(0, len(clip), PACKET):
             packet = clip[start : start + PACKET]
@@ -114,27 +117,23 @@ class _Talker:
             if due >= self._end and (self._flushes or self._tally.delays_s):
                 return due
             await _sleep_until(due)
-            if self._sent + len(packet) - self._acked > MAX_UNACKED_SAMPLES:
-                raise APIError(f"the server fell {to_seconds(MAX_UNACKED_SAMPLES):.0f} s behind")
-            await self._socket.send(Audio(utterance, self._sent, packet))
-            self._sent += len(packet)
+            self._client.push(packet)
             self._tally.speech_s += to_seconds(len(packet))
         self._flushes.append(due)
         self._tally.flushed_at.append(due)
-        await self._socket.send(Commit(utterance=utterance))
+        self._client.flush()
         self._tally.lags_s.append(time.monotonic() - due)
         return due
 
-    async def _listen(self) -> None:
-        while True:
-            match await self._socket.receive():
-                case Ack(samples=samples):
-                    self._acked = samples
-                case Result(kind="interim"):
-                    self._tally.interims += 1
-                case Result(kind="final"):
-                    self._tally.delays_s.append(time.monotonic() - self._flushes.popleft())
-                    self._answered.set()
+    def _handle(self, event: Event) -> None:
+        match event:
+            case Connected():
+                self._connected.set()
+            case Revision("interim"):
+                self._tally.interims += 1
+            case Flushed():
+                self._tally.delays_s.append(time.monotonic() - self._flushes.popleft())
+                self._answered.set()
 
 
 async def _sleep_until(moment: float) -> None:

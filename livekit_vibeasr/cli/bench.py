@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from ..core.protocol import Open
 from ..private import server_for
 from . import terminal
 from .demo import TRACKS
@@ -43,7 +42,7 @@ def bench(
     from ..bench.ramp import Bench
     from ..bench.runner import BenchRunner
     from ..bench.speech import find_clips
-    from ..client.servers import Endpoint
+    from ..bench.talker import stream_options
 
     clips = [clip for track in tracks for clip in asyncio.run(find_clips(track))]
     if damage := next((track.damage for track in tracks if track.damage), None):
@@ -51,7 +50,7 @@ def bench(
     if not clips:
         raise ValueError("there is no speech in these files: give recordings of people talking")
     with server:
-        runs = Bench(Endpoint.resolve(url), Open(keep_context=keep_context), clips, seconds)
+        runs = Bench(stream_options(url, keep_context=keep_context), clips, seconds)
         runner = BenchRunner(runs, silent, max_delay, terminal.say)
         try:
             asyncio.run(runner.run(streams))

@@ -87,5 +87,5 @@ async def _request(
     raise APIStatusError(
         f"{server} answered HTTP {status}: {cause}",
         status_code=status,
-        retryable=status == 429 or status >= 500,
+        retryable=status in (408, 429) or status >= 500,
     )

@@ -21,6 +21,7 @@ class Options:
     Attributes:
         hints: Keyterms from a session or a room. They come after the user's own `keyterms`.
         recorded: The audio is not live, so the server may put other streams first.
+        presegmented: With no VAD, the audio is all speech, and a flush ends each utterance.
     """
 
     endpoint: Endpoint
@@ -32,6 +33,7 @@ class Options:
     keep_context: bool = False
     interims: bool = True
     recorded: bool = False
+    presegmented: bool = False
     endpoint_s: float = 0.5
     replacements: Replacements = ()
     numerals: bool = False
@@ -55,7 +57,7 @@ class Options:
     @property
     def is_continuous(self) -> bool:
         """Whether all audio is sent, and the model's own chunks take the place of utterances."""
-        return self.vad is None
+        return self.vad is None and not self.presegmented
 
     @property
     def opening(self) -> Open:

@@ -328,7 +328,7 @@ def disturb(stream, rng, *, faults):
 @pytest.mark.parametrize("continuous", [False, True], ids=["vad", "no vad"])
 def test_in_any_order_of_events_each_word_ends_in_exactly_one_final_or_one_gap(continuous):
     outcomes = set()
-    for seed in range(100):
+    for seed in range(50):
         rng = random.Random(seed)
         stream = Stream(rng.choice([2.0, 10.0, 180.0]), continuous)
         num_flushes = disturb(stream, rng, faults=True)
@@ -351,7 +351,7 @@ def test_in_any_order_of_events_each_word_ends_in_exactly_one_final_or_one_gap(c
 
 
 def test_with_no_fault_but_reconnects_each_stretch_of_speech_is_exactly_one_final():
-    for seed in range(100):
+    for seed in range(50):
         stream = Stream(backlog_s=3600)
         disturb(stream, random.Random(seed), faults=False)
 

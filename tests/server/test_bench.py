@@ -12,15 +12,13 @@ from livekit_vibeasr.bench.ramp import Bench, Step, search
 from livekit_vibeasr.bench.speech import MAX_CLIP, find_clips
 from livekit_vibeasr.cli import main
 from livekit_vibeasr.cli.demo import TRACKS
-from livekit_vibeasr.client.servers import Endpoint
-from livekit_vibeasr.core.protocol import Open
 from livekit_vibeasr.media import read_audio
 from tests.support.serving import free_port, serve
 from tests.support.tones import ToneEngine, say, silence
 
 
 def bench(server):
-    return Bench(Endpoint.resolve(server.url), Open(), [say("one two three")], 0.1, stagger_s=0.0)
+    return Bench(talker.stream_options(server.url), [say("one two three")], 0.1, stagger_s=0.0)
 
 
 def write(path, pcm):
