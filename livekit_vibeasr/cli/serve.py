@@ -65,9 +65,7 @@ def serve(
     # vLLM keeps the event loop of its first request, so the check and the server must share one.
     runner = context.with_resource(asyncio.Runner())
     with answering_probes(host, port), terminal.ending_on_ctrl_c():
-        plan = plan_for(model, offline_model, runtime)
-        engine, offline = _load(plan)
-        runner.run(check_engines(plan, engine, offline))
+        engine, offline = _start(plan_for(model, offline_model, runtime), runner)
     server = Server(
         engine,
         offline=offline,
@@ -83,14 +81,24 @@ def serve(
     runner.run(_serve(server, engines, announce, gives_up=context.obj is None))
 
 
-def _load(plan: Plan) -> tuple[Engine | None, OfflineEngine | None]:
+def _start(plan: Plan, runner: asyncio.Runner) -> tuple[Engine | None, OfflineEngine | None]:
+    """Load the plan's models and check them. A failure leaves no vLLM process on the GPU."""
     engine = offline = None
-    if plan.offline:
-        logger.info("Loading %s", plan.offline.model)
-        offline = load_offline_engine(plan.offline)
-    if plan.live:
-        logger.info("Loading %s", plan.live.model)
-        engine = load_engine(plan.live, beside=offline)
+    try:
+        if plan.offline:
+            logger.info("Loading %s", plan.offline.model)
+            offline = load_offline_engine(plan.offline)
+        if plan.live:
+            logger.info("Loading %s", plan.live.model)
+            engine = load_engine(plan.live, beside=offline)
+        runner.run(check_engines(plan, engine, offline))
+    except ModelError as error:
+        # Closing waits for an engine's thread, which a stalled one never ends.
+        if not isinstance(error.__cause__, TimeoutError):
+            for loaded in (engine, offline):
+                if loaded:
+                    runner.run(loaded.aclose())
+        raise
     return engine, offline
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import shutil
+import threading
 import urllib.request
 from dataclasses import replace
 from urllib.error import HTTPError
@@ -72,11 +73,13 @@ def test_a_release_that_hears_wrong_words_is_never_ready(vibeasr, published, mon
 
     monkeypatch.setattr(startup_check, "is_mostly_right", judge)
 
+    before = set(threading.enumerate())
     outcome = vibeasr("serve", "--port", port, "--device", "cpu", "--model", *models)
 
     assert (outcome.status, statuses) == (1, [503])
     assert "failed its start-up check. It heard" in outcome.err and "likely cause" in outcome.err
     assert "Listening" not in outcome.err
+    assert "vibevoice" not in {thread.name for thread in set(threading.enumerate()) - before}
 
 
 async def test_an_unpublished_checkpoint_is_served_whatever_it_hears(published, golden, caplog):
