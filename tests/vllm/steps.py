@@ -4,7 +4,7 @@ import asyncio
 import collections
 import contextlib
 
-from livekit_vibeasr.engines.base import Priority
+from livekit_vibeasr.engines.base import InterimDropped, Priority
 from tests.engines.vibevoice.driving import say
 
 
@@ -40,7 +40,9 @@ async def _speak(engine, case, step):
         nonlocal heard
         heard += step
         # An interim on the whole clip would hand the final its answer.
-        if heard < len(case.audio):
-            await recognizer.decode_tail(tail, Priority.INTERIM)
+        while heard < len(case.audio):
+            # A busy machine drops interims, which would change the counts.
+            with contextlib.suppress(InterimDropped):
+                return await recognizer.decode_tail(tail, Priority.INTERIM)
 
     return await say(engine.open(case.options), case.audio, step=step, interim=step and interim)
