@@ -1,4 +1,5 @@
 import io
+import os
 import socket
 import wave
 from pathlib import Path
@@ -7,10 +8,10 @@ import av
 import numpy as np
 import pytest
 
-from livekit_vibeasr.core.audio import to_seconds, to_waveform
-from livekit_vibeasr.media import AudioFileError, read_audio
-from tests.support.files import write_audio
-from tests.support.tones import read, script
+from livekit_vibeasr.core.audio import to_pcm, to_samples, to_seconds, to_waveform
+from livekit_vibeasr.media import AudioFileError, read_audio, read_speakers
+from tests.support.files import damage, write_audio, write_tracks
+from tests.support.tones import read, say, script
 
 SPEECH = script(0.3, "good morning", 0.5, "thanks", 0.3)
 
@@ -176,3 +177,135 @@ def test_a_path_is_never_a_protocol(tmp_path, monkeypatch):
     Path("a.wav").rename("concat:10.30 call.wav")
 
     assert np.array_equal(whole(Path("concat:10.30 call.wav")), SPEECH)
+
+
+ANA = script(0.3, "good morning", 2.0, "thanks bye", 0.5)
+BEN = script(1.2, "hello there yes", 1.0)
+SILENT = np.zeros_like(ANA)
+HISS = np.random.default_rng(0).normal(0, 30, (2, len(ANA))).astype(np.int16)
+
+
+def text_of(audio):
+    return " ".join(word.text for word in read(to_waveform(np.concatenate(list(audio)))))
+
+
+def speakers(path, **options):
+    return list(map(text_of, read_speakers(path, **options)))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "rate"),
+    [("a.wav", "pcm_mulaw", 8000), ("a.mp3", "mp3", 44_100), ("a.ogg", "libopus", 48_000)],
+)
+def test_a_call_has_a_speaker_on_each_channel(tmp_path, name, codec, rate):
+    ben = np.pad(BEN, (0, len(ANA) - len(BEN)))
+    channels = [ANA + ben // 40 + HISS[0], ben // 4 + ANA // 40 + HISS[1]]
+    path = write_tracks(tmp_path / name, [channels], codec, rate)
+
+    assert speakers(path) == ["good morning thanks bye", "hello there yes"]
+    assert speakers(io.BytesIO(path.read_bytes())) == speakers(path)
+    assert speakers(path, split=False) == ["good morning hello there yes thanks bye"]
+
+
+@pytest.mark.parametrize(
+    "channels",
+    [
+        [ANA, ANA],
+        [ANA, -ANA],
+        [SILENT, ANA],
+        [ANA, HISS[0]],
+        [ANA // 10, ANA],
+        [ANA, np.roll(ANA, 12)],
+        [ANA, ANA * np.where(np.arange(len(ANA)) < len(ANA) // 2, 1, -1).astype(np.int16)],
+    ],
+    ids=["dual mono", "opposite", "dead", "hiss", "unequal", "spaced", "turns opposite"],
+)
+def test_ordinary_stereo_is_one_speaker_at_full_level(tmp_path, channels):
+    path = write_tracks(tmp_path / "a.wav", [channels])
+
+    assert speakers(path) == ["good morning thanks bye"]
+    assert whole(path).std() == pytest.approx(ANA.std(), rel=0.3)
+    assert len(read_speakers(path, split=True)) == 2
+
+
+def test_two_people_either_side_of_a_stereo_pair_are_on_one_microphone(tmp_path):
+    ben = np.pad(BEN, (0, len(ANA) - len(BEN)))
+    channels = [ANA + np.roll(ben, 9) // 2 + HISS[0], ben + np.roll(ANA, 9) // 2 + HISS[1]]
+
+    assert speakers(write_tracks(tmp_path / "a.wav", [channels])) == [
+        "good morning hello there yes thanks bye"
+    ]
+
+
+def test_music_with_an_instrument_on_each_side_is_one_speaker(tmp_path):
+    time_s = np.arange(to_samples(4)) / 24_000
+    bass = 0.1 * np.sin(2 * np.pi * 110 * time_s)
+    left = bass + 0.2 * np.sin(2 * np.pi * 440 * time_s) * (time_s % 1 < 0.5)
+    right = bass + 0.2 * np.sin(2 * np.pi * 660 * time_s) * (time_s % 1 > 0.5)
+
+    assert (
+        len(read_speakers(write_tracks(tmp_path / "a.wav", [[*map(to_pcm, (left, right))]]))) == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("tracks", "heard"),
+    [
+        ([[ANA], [script(0.4, "one two three")]], ["good morning thanks bye", "one two three"]),
+        ([[SILENT, SILENT], [BEN]], ["hello there yes"]),
+        ([[ANA, ANA], [np.roll(ANA, 1024)]], ["good morning thanks bye"]),
+        ([[ANA, BEN], [say("no")]], ["good morning thanks bye", "hello there yes", "no"]),
+        ([[SILENT], [SILENT]], [""]),
+    ],
+    ids=["overlapping", "first silent", "a late copy", "a call and another", "all silent"],
+)
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4"])
+def test_every_track_is_heard_once(tmp_path, name, tracks, heard):
+    assert speakers(write_tracks(tmp_path / name, tracks, "aac")) == heard
+
+
+def test_a_pipe_is_read_once_with_its_channels_mixed(tmp_path):
+    data = write_tracks(tmp_path / "a.flac", [[say("yes"), -say("yes")]], "flac").read_bytes()
+    reading, writing = os.pipe()
+    os.write(writing, data)
+    os.close(writing)
+
+    with open(reading, "rb") as pipe:
+        assert speakers(pipe) == ["yes"]
+
+
+def test_a_file_of_a_few_samples_is_one_speaker(tmp_path):
+    assert speakers(write_tracks(tmp_path / "a.wav", [[say("yes")[:99], say("no")[:99]]])) == [""]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "drift_s"),
+    [
+        ("a.m4a", "aac", 0.05),
+        ("a.flac", "flac", 0.05),
+        ("a.ogg", "libopus", 0.05),
+        ("a.webm", "libopus", 0.05),
+        ("a.mp3", "mp3", 0.3),
+    ],
+)
+def test_damage_costs_a_reported_stretch_and_the_rest_keeps_its_time(
+    tmp_path, name, codec, drift_s
+):
+    pcm = script(0.3, "hello", 1.0, "one two " * 4, 4.0, "thanks bye", 0.3)
+    path = damage(write_audio(tmp_path / name, pcm, codec, 48_000), at_s=1.9)
+
+    [audio] = read_speakers(path, start_s=10.0)
+    first, *_, last = read(to_waveform(np.concatenate(list(audio))))
+
+    [(start_s, end_s)] = audio.damage
+    assert 11.0 < start_s < 12.3 and start_s < end_s < 16
+    assert (first.text, last.text) == ("hello", "bye")
+    assert to_seconds(last.end) == pytest.approx(10 + to_seconds(len(pcm)) - 0.3, abs=drift_s)
+
+
+def test_a_tag_after_a_flac_or_a_sparse_recording_is_no_damage(tmp_path):
+    flac = write_audio(tmp_path / "a.flac", SPEECH, "flac")
+    sparse = write_audio(tmp_path / "a.webm", ANA, "libopus", omit_zeros=True)
+
+    assert words(io.BytesIO(flac.read_bytes() + b"TAG" + bytes(125))) == "good morning thanks"
+    assert words(sparse).endswith("bye")

@@ -45,8 +45,8 @@ def bench(
     from ..bench.talker import stream_options
 
     clips = [clip for track in tracks for clip in asyncio.run(find_clips(track))]
-    if damage := next((track.damage for track in tracks if track.damage), None):
-        raise damage
+    if gap := next((gap for track in tracks for gap in track.gaps()), None):
+        raise ValueError(gap.reason)
     if not clips:
         raise ValueError("there is no speech in these files: give recordings of people talking")
     with server:

@@ -18,7 +18,7 @@ _RECENT_FINALS = 5
 
 
 class Captions:
-    """Draws on standard error, if that is a terminal, and leaves nothing of it behind.
+    """Shows the latest utterances on standard error, if it is a terminal, and erases them after.
 
     Args:
         printing: Print each final on standard output as it comes, in this format.

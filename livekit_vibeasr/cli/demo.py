@@ -16,8 +16,8 @@ def demo(url: Url = None, model: Model = None) -> None:
     terminal.say("A made-up meeting in synthetic voices, a track a person. It plays without sound.")
     tracks = open_tracks(map(str, sorted(TRACKS.glob("*.opus"))))
     from ..notes.store.folder import new_path
-    from .meeting import Meeting
+    from .playback import FilePlayback
 
     folder = new_path(Path("meetings"), TITLE, datetime.now())
-    meeting = Meeting(tracks, realtime=True, folder=folder, title=TITLE)
-    meeting.transcribe(url=url, model=model, language="en")
+    playback = FilePlayback(tracks, realtime=True, folder=folder, title=TITLE)
+    playback.transcribe(url=url, model=model, language="en")

@@ -9,6 +9,8 @@ from ..core.transcript import Utterance
 
 
 class Format(StrEnum):
+    """The values of `--format`."""
+
     TEXT = "text"
     JSONL = "jsonl"
     SEGLST = "seglst"

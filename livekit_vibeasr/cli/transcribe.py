@@ -1,6 +1,7 @@
 """`vibeasr transcribe`: files as the tracks of one room."""
 
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,11 @@ from .tracks import open_tracks
 
 def transcribe(
     files: Annotated[
-        list[str], Argument(metavar="[NAME=]FILE...", help="Audio or video, a file a participant.")
+        list[str],
+        Argument(
+            metavar="[NAME=]FILE[@START]...",
+            help="Audio or video. START is when it begins, in seconds.",
+        ),
     ],
     url: Url = None,
     model: Model = None,
@@ -22,6 +27,14 @@ def transcribe(
     ] = False,
     voices: Annotated[
         Path | None, Option(help="With --shared-mic: a folder made by `vibeasr voices add`.")
+    ] = None,
+    split: Annotated[
+        bool | None,
+        Option(
+            "--split-channels/--mix-channels",
+            help="Make each channel a speaker, or each file. By default, the sound decides.",
+            show_default=False,
+        ),
     ] = None,
     realtime: Annotated[
         bool, Option("--realtime", help="Play at the pace of speech, with interim captions.")
@@ -35,14 +48,23 @@ def transcribe(
         Path | None,
         Option(metavar="DIR", help="Also record into this new folder, and write minutes there."),
     ] = None,
+    title: Annotated[
+        str | None, Option(help="The minutes' title. By default, their folder's name.")
+    ] = None,
+    date: Annotated[
+        str | None, Option(help="When the meeting began, as in 2026-03-14T09:30. By default, now.")
+    ] = None,
 ) -> None:
-    """Transcribe files that start together, each as one participant."""
+    """Transcribe files as the participants of one meeting."""
+    if (title or date) and not minutes:
+        raise ValueError("--title and --date are for the minutes: add --minutes DIR")
+    started_at = _parse_date(date) if date else None
     if voices and not shared_mic:
         raise ValueError("--voices names the people on a shared microphone: add --shared-mic")
-    tracks = open_tracks(files)
-    from .meeting import Meeting
+    tracks = open_tracks(files, split=split)
+    from .playback import FilePlayback
 
-    Meeting(tracks, realtime, output, folder=minutes).transcribe(
+    FilePlayback(tracks, realtime, output, minutes, title, started_at).transcribe(
         url=url,
         model=model,
         shared_mic=shared_mic,
@@ -50,3 +72,14 @@ def transcribe(
         keyterms=re.split("[,，、\n]", keyterms),
         language=language,
     )
+
+
+def _parse_date(text: str) -> datetime:
+    """Read ISO 8601. A time without an offset is local."""
+    try:
+        date = datetime.fromisoformat(text.strip())
+        return date if date.tzinfo else date.astimezone()
+    except (ValueError, OverflowError):
+        raise ValueError(
+            f"--date {text!r} must look like 2026-03-14, 2026-03-14T09:30 or 2026-03-14T09:30+01:00"
+        ) from None

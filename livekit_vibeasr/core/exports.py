@@ -7,31 +7,39 @@ import html
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
-from .transcript import Utterance
+from .cues import MAX_CUE_S, Cue, shorten, split_cues, width
+from .transcript import Span, Utterance
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_MAX_NAME_WIDTH = 28
 # SubRip has no escapes, so whatever starts a tag or a style gives way to its look-alike.
 _SRT_LOOK_ALIKES = str.maketrans("<>{}\\", "‹›｛｝＼")
 
 
 def to_srt(lines: Iterable[Utterance]) -> str:
-    cues = []
-    for number, line in enumerate(_cues(lines), 1):
-        name = one_line(line.speaker.name)
-        text = f"{name}: {line.text}" if name else line.text
-        cues.append(f"{number}\n{_span(line, ',')}\n{text.translate(_SRT_LOOK_ALIKES)}\n\n")
-    return "".join(cues)
+    def shown(line: Utterance) -> Iterator[Cue]:
+        name = one_line(line.speaker.name).translate(_SRT_LOOK_ALIKES)
+        if width(name) > _MAX_NAME_WIDTH:
+            # The end is kept, because it tells apart the people on one microphone.
+            name = f"{shorten(name, _MAX_NAME_WIDTH - 7)}…{shorten(name[::-1], 6)[::-1]}"
+        return _cues(line, line.text.translate(_SRT_LOOK_ALIKES), f"{name}: " if name else "")
+
+    cues = sorted((cue for line in lines for cue in shown(line)), key=lambda cue: cue.span.start_s)
+    return "".join(
+        "\n".join([str(number), _span(cue.span, ","), *cue.lines, "\n"])
+        for number, cue in enumerate(cues, 1)
+    )
 
 
 def to_vtt(lines: Iterable[Utterance]) -> str:
-    cues = ["WEBVTT\n\n"]
-    for line in _cues(lines):
-        name = one_line(line.speaker.name)
+    cues = [(cue, one_line(line.speaker.name)) for line in lines for cue in _cues(line, line.text)]
+    parts = ["WEBVTT\n\n"]
+    for cue, name in sorted(cues, key=lambda pair: pair[0].span.start_s):
         voice = f"<v {html.escape(name, quote=False)}>" if name else ""
-        cues.append(f"{_span(line, '.')}\n{voice}{html.escape(line.text, quote=False)}\n\n")
-    return "".join(cues)
+        text = html.escape("\n".join(cue.lines), quote=False)
+        parts.append(f"{_span(cue.span, '.')}\n{voice}{text}\n\n")
+    return "".join(parts)
 
 
 def to_seglst(lines: Iterable[Utterance], session_id: str = "meeting") -> str:
@@ -43,7 +51,7 @@ def to_seglst(lines: Iterable[Utterance], session_id: str = "meeting") -> str:
             "end_time": round(line.end_s, 3),
             "words": line.text,
         }
-        for line in _in_order(lines)
+        for line in sorted(lines, key=lambda line: line.start_s)
     ]
     return json.dumps(segments, ensure_ascii=False, indent=2) + "\n"
 
@@ -53,20 +61,15 @@ def one_line(text: str) -> str:
     return " ".join(_CONTROLS.sub(" ", text).split())
 
 
-def _in_order(lines: Iterable[Utterance]) -> list[Utterance]:
-    return sorted(lines, key=lambda line: line.start_s)
+def _cues(line: Utterance, text: str, label: str = "") -> Iterator[Cue]:
+    return split_cues(one_line(text), line.span, line.words, label)
 
 
-def _cues(lines: Iterable[Utterance]) -> Iterator[Utterance]:
-    """A cue has some text and no blank line, and ends after it starts."""
-    for line in _in_order(lines):
-        if text := one_line(line.text):
-            start_s = max(0.0, round(line.start_s, 3))
-            yield replace(line, text=text, start_s=start_s, end_s=max(line.end_s, start_s + 0.001))
-
-
-def _span(line: Utterance, decimal_mark: str) -> str:
-    return f"{_timestamp(line.start_s)} --> {_timestamp(line.end_s)}".replace(".", decimal_mark)
+def _span(span: Span, decimal_mark: str) -> str:
+    """A cue must end after it starts."""
+    start_s = max(0.0, round(span.start_s, 3))
+    end_s = min(max(span.end_s, start_s + 0.001), start_s + MAX_CUE_S)
+    return f"{_timestamp(start_s)} --> {_timestamp(end_s)}".replace(".", decimal_mark)
 
 
 def _timestamp(time_s: float) -> str:

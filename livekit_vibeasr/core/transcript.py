@@ -141,13 +141,18 @@ class Utterance:
 
 @dataclass(frozen=True)
 class Gap:
-    """A stretch in which any speech has no text, and why."""
+    """A stretch in which any speech has no text, and why.
+
+    Attributes:
+        audio_lost: The sound itself is missing, so no later pass can fill the gap.
+    """
 
     speaker: Speaker
     start_s: float
     end_s: float
     track_id: str
     reason: str
+    audio_lost: bool = False
 
     @property
     def span(self) -> Span:

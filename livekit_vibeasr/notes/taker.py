@@ -138,13 +138,18 @@ class NoteTaker:
         self._stopping, self._finishing = asyncio.Lock(), asyncio.Lock()
 
     async def start(
-        self, where: JobContext | rtc.Room | None = None, *, folder: Path | None = None
+        self,
+        where: JobContext | rtc.Room | None = None,
+        *,
+        folder: Path | None = None,
+        started_at: datetime | None = None,
     ) -> None:
         """Start recording, and start a listener that has not been.
 
         Args:
             where: The job or the connected room. Recordings that are played have neither.
             folder: The meeting's folder itself, new or empty, in place of one under `directory`.
+            started_at: When a recording that is played was made, with a time zone.
         """
         job = where if isinstance(where, JobContext) else None
         if self._started or (job and job in _takers):
@@ -154,9 +159,8 @@ class NoteTaker:
         if room is None and isinstance(self._source, RoomListener):
             room = self._source.room
         try:
-            await self._record(
-                room, job.job.room.name if job else room.name if room else "", folder
-            )
+            room_name = job.job.room.name if job else room.name if room else ""
+            await self._record(room, room_name, folder, started_at)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT) or room is None:
                 raise
@@ -227,17 +231,29 @@ class NoteTaker:
                     meeting.path,
                 )
 
-    async def _record(self, room: rtc.Room | None, room_name: str, folder: Path | None) -> None:
+    async def _record(
+        self,
+        room: rtc.Room | None,
+        room_name: str,
+        folder: Path | None,
+        started_at: datetime | None,
+    ) -> None:
         source, options = self._source, self._finisher().stt.options
+        # The final pass must spell as the live text does, even if it has an STT of its own.
+        heard_by = source.stt if isinstance(source, RoomListener) else stt_of(source)
+        live = heard_by.options if isinstance(heard_by, STT) else options
+        rewriter = (live if live.replacements or live.numerals else options).rewriter
         origin, origin_s = time.time(), time.monotonic()
         if isinstance(source, RoomListener):
             origin = source.started_at
         header = self._header.model_copy(
             update={
                 "title": self._header.title or room_name or "Meeting",
-                "started_at": datetime.fromtimestamp(origin).astimezone(),
-                "language": options.language,
+                "started_at": started_at or datetime.fromtimestamp(origin).astimezone(),
+                "language": rewriter.language if rewriter.numerals else options.language,
                 "keyterms": options.keyterms,
+                "replace": dict(rewriter.replacements),
+                "numerals": rewriter.numerals,
             }
         )
         path = folder or new_path(self._directory, header.title, header.started_at)

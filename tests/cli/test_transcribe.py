@@ -17,7 +17,7 @@ from livekit_vibeasr.cli.tracks import open_tracks
 from livekit_vibeasr.core.audio import to_seconds
 from livekit_vibeasr.core.transcript import Speaker, Utterance
 from livekit_vibeasr.media import read_audio
-from tests.support.files import write_audio
+from tests.support.files import damage, write_audio, write_tracks
 from tests.support.serving import free_port, serve
 from tests.support.tones import LoudnessVAD, ToneEngine, script
 
@@ -157,6 +157,10 @@ def test_options_reach_the_server_and_ignored_keyterms_are_reported(vibeasr, eng
         (["--format", "doc"], "'doc' is not one of"),
         (["--url", "gpu"], "URL must look like"),
         (["--url", "ws://127.0.0.1:1", "--model", "a/b"], "not both"),
+        (["--title", "Standup"], "add --minutes"),
+        (["--minutes", "out", "--date", "01/02/2026"], "must look like 2026-03-14"),
+        (["ana.wav@-1"], "is not a start"),
+        (["ana.wav@1773480600"], "since the earliest file began"),
         (["--voices", "."], "add --shared-mic"),
         (["--voices", "nowhere", "--shared-mic", "--model", "."], "not a folder of voices"),
     ],
@@ -201,7 +205,57 @@ def test_a_damaged_file_fails_the_run_and_costs_only_its_own_end(vibeasr):
     outcome = vibeasr("transcribe", "ana.wav", "ben.flac")
 
     assert outcome.out.startswith(TRANSCRIPT)
-    assert "ben.flac is damaged after" in outcome.error
+    assert "ben.flac is damaged for" in outcome.error
+
+
+def test_damage_is_a_gap_in_the_minutes_too_and_the_rest_is_heard(vibeasr):
+    pcm = script(0.3, "hello", 1.0, "one two " * 3, 1.0, "thanks bye", 0.3)
+    damage(write_audio(Path("talk.m4a"), pcm, "aac"), at_s=2.1)
+
+    outcome = vibeasr("transcribe", "talk.m4a", "--minutes", "out")
+
+    assert outcome.out.endswith("talk: thanks bye\n")
+    assert "talk has no text at 00:02, as talk.m4a is damaged for 0." in outcome.error
+    Path("out/final.json").unlink()
+    assert vibeasr("minutes", "out").status == 0
+    minutes = json.loads(Path("out/minutes.json").read_text())
+    [gap] = minutes["gaps"]
+    assert (minutes["status"], minutes["lines"][-1]["text"]) == ("final", "thanks bye")
+    assert 2.0 < gap["start_s"] < gap["end_s"] < 2.6 and "damaged" in gap["reason"]
+
+
+def test_a_call_in_one_stereo_file_has_two_speakers(vibeasr):
+    channels = [script(0.1, "good morning", 1.5, "bye"), script(1.2, "hello there")]
+    write_tracks(Path("call.wav"), [channels])
+
+    def names(*args):
+        return re.findall(r"] (.*):", vibeasr("transcribe", *args).out)
+
+    assert vibeasr("transcribe", "ana+ben=call.wav") == (0, TRANSCRIPT, "")
+    assert names("call.wav") == ["call-1", "call-2", "call-1"]
+    assert set(names("call.wav", "--mix-channels")) == {"call"}
+
+
+def test_a_start_places_a_file_and_a_name_that_returns_is_one_speaker(vibeasr):
+    Path("take@2").write_bytes(Path("ben.flac").read_bytes())
+
+    outcome = vibeasr("transcribe", "Ana=ana.wav@3.5", "take@2", "Ana=ben.flac@0:07")
+
+    assert outcome.out.splitlines() == [
+        "[00:01] take@2: hello there",
+        "[00:03] Ana: good morning",
+        "[00:05] Ana: bye",
+        "[00:08] Ana: hello there",
+    ]
+
+
+def test_the_minutes_take_a_title_and_a_date(vibeasr):
+    options = "--title", "Q1 <review>", "--date", "2026-03-01T00:30+09:00"
+
+    assert vibeasr("transcribe", "ana.wav", "--minutes", "out", *options).status == 0
+
+    minutes = json.loads(Path("out/minutes.json").read_text())
+    assert (minutes["title"], minutes["started_at"]) == ("Q1 <review>", "2026-03-01T00:30:00+09:00")
 
 
 def test_ctrl_c_prints_what_was_heard(vibeasr, monkeypatch):

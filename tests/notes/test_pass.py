@@ -395,3 +395,19 @@ async def test_a_private_server_and_a_remote_offline_one_each_get_their_key(
 
     minutes = load_minutes(taker.folder)
     assert (minutes.status, turns(minutes)) == ("final", [FINAL[0], LIVE[1], FINAL[2], LIVE[3]])
+
+
+@pytest.mark.parametrize("offline_script", [shout, None], ids=["offline model", "live model"])
+async def test_a_pass_run_elsewhere_keeps_replacements_and_numerals(tmp_path, offline_script):
+    tracks = {"ana": script(0.5, "good morning four one one two please", 1.0)}
+    async with serving(offline_script) as server:
+        stt = tone_stt(server.url, replace={"good morning": "Good Morning Inc"}, numerals=True)
+        folder = await recorded(stt, tmp_path, tracks)
+
+        minutes = await finish(server.url, folder)
+
+    [line] = minutes.lines
+    assert (line.text.removesuffix("PLEASE").removesuffix("please"), line.live) == (
+        "Good Morning Inc 4112 ",
+        False,
+    )

@@ -30,6 +30,7 @@ from tests.server.test_transcriptions import (
     rejection,
     to_wav,
 )
+from tests.support.files import damage, write_tracks
 from tests.support.offline import ScriptedOffline, said
 from tests.support.parakeet import parakeet
 from tests.support.serving import serve, until
@@ -350,3 +351,21 @@ async def test_both_clients_transcribe_real_speech_on_parakeet(data):
     starts = [word.start for word in reply.words]
     assert starts == sorted(starts) and reply.duration - 2 < reply.words[-1].end <= reply.duration
     assert len(reply.segments) >= 3
+
+
+async def test_a_damaged_call_has_a_speaker_a_channel_and_an_unfinished_stretch(
+    tmp_path, monkeypatch
+):
+    channels = [script(0.3, "hello", 4.0, "thanks bye", 0.3), script(2.0, "one two " * 3)]
+    file = damage(write_tracks(tmp_path / "a.m4a", [channels], "aac"), at_s=2.5).read_bytes()
+
+    async with serve(ToneEngine()) as server:
+        reply = await create(server, file, response_format="diarized_json")
+        monkeypatch.setattr("livekit_vibeasr.server.transcriptions.upload.MAX_DURATION_S", 8)
+        mixed = await create(server, file, response_format="diarized_json")
+
+    assert [segment.speaker for segment in reply.segments] == ["A", "B", "A"]
+    assert reply.segments[-1].text == mixed.segments[-1].text == "thanks bye"
+    [gap] = reply.to_dict()["unfinished"]
+    assert 2.4 < gap["start"] < gap["end"] < 3
+    assert {segment.speaker for segment in mixed.segments} == {"unknown"}

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import AsyncIterator, Generator, Hashable, Sequence
+from collections.abc import AsyncIterator, Generator, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from ...client.transcriber import RecordingResult, transcribe
 from ...client.vad import DefaultVAD
 from ...core.audio import Pcm, to_samples
 from ...core.offline import MAX_DURATION_S, MAX_PROMPT_CHARS, UNKNOWN_SPEAKER, Transcription
+from ...core.rewrite import tidy_replacements
 from ...core.transcript import Span, Spans, Speaker, TrackKey, Utterance
 from ...core.voices.embeddings import EmbeddingStats
 from ...files import open_private
@@ -82,6 +83,8 @@ class FinalPass:
             vad=self._vad,
             language=header.language,
             keyterms=header.keyterms,
+            replacements=tidy_replacements(header.replace),
+            numerals=header.numerals,
             hints=names,
             recorded=True,
         )
@@ -191,7 +194,7 @@ class FinalPass:
                 lines[each.piece].append(self.transcript.attribute(each.utterance))
             for index, (piece, at_s) in enumerate(zip(part.pieces, part.starts_s, strict=True)):
                 if unfinished.covered_s(at_s, at_s + piece.length_s) <= plan.MARGIN_S:
-                    self.transcript.replace_piece(piece, join_sentences(lines[index]), model)
+                    self.transcript.replace_piece(piece, self._as_lines(lines[index]), model)
 
     async def _offline_shared(
         self, endpoint: Endpoint, model: str, shared: dict[TrackKey, list[Piece]]
@@ -214,8 +217,12 @@ class FinalPass:
             people = await in_thread(find_people, labelled, live)
             said = self.transcript.attribute_voices(identity, said, people, {})
             for track, spans in done.items():
-                lines = join_sentences(line for line in said if line.track == track)
+                lines = self._as_lines(line for line in said if line.track == track)
                 self.transcript.replace_shared(track, Spans(spans), lines, model)
+
+    def _as_lines(self, parts: Iterable[Utterance]) -> list[Utterance]:
+        """Rewrite the offline model's sentences, as the client does the live model's."""
+        return list(map(self._options.rewriter.apply, join_sentences(parts)))
 
     async def _ask_live(
         self, pieces: Sequence[Piece], *, shared_mic: bool

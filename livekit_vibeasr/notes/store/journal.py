@@ -43,6 +43,7 @@ class Journal:
     end_s: float = 0.0
     num_damaged: int = 0
     _switches: list[Switch] = field(default_factory=list)
+    _lost: list[Gap] = field(default_factory=list)
 
     @classmethod
     def parse(cls, lines: Iterable[bytes]) -> "Journal":
@@ -57,7 +58,7 @@ class Journal:
         return journal
 
     def unrecorded(self, end_s: float) -> list[Gap]:
-        """Return the pauses and opt-outs of a meeting that ended at `end_s`."""
+        """Return the lost audio, pauses and opt-outs of a meeting that ended at `end_s`."""
         stops, since = [], dict[tuple[Cause, str | None], float]()
         for switch in self._switches:
             key = switch.cause, switch.identity
@@ -66,7 +67,7 @@ class Journal:
             elif key in since:
                 stops.append((key, since.pop(key), switch.at_s))
         stops += [(key, start_s, end_s) for key, start_s in since.items()]
-        return [
+        return self._lost + [
             Gap(Speaker(identity, "") if identity else EVERYONE, low_s, high_s, "", _REASONS[cause])
             for (cause, identity), low_s, high_s in stops
         ]
@@ -79,6 +80,8 @@ class Journal:
                 self.takes.append(record)
             case Said():
                 self.finals.append(record.to_utterance(f"live-{len(self.finals)}"))
+            case Missed(type="lost"):
+                self._lost.append(record.to_gap())
             case Missed():
                 self.gaps.append(record.to_gap())
             case Switch() if record.cause in _REASONS:

@@ -46,6 +46,8 @@ class Header(Stored):
     metadata: dict[str, JsonValue] = {}
     language: str | None = None
     keyterms: tuple[str, ...] = ()
+    replace: dict[str, str] = {}
+    numerals: bool = False
     agenda: str = ""
     minutes_language: str | None = None
     minutes_style: str | None = None
@@ -123,7 +125,7 @@ class Said(_OnTrack):
 class Missed(_OnTrack):
     """A `Gap` as it is stored."""
 
-    type: Literal["missed"] = "missed"
+    type: Literal["missed", "lost"] = "missed"
     start_s: Seconds
     end_s: Seconds
     reason: str
@@ -132,10 +134,18 @@ class Missed(_OnTrack):
     def of(cls, gap: Gap) -> Self:
         start_s, end_s = map(_seconds, gap.span)
         identity, id = gap.track
-        return cls(identity=identity, track_id=id, start_s=start_s, end_s=end_s, reason=gap.reason)
+        return cls(
+            type="lost" if gap.audio_lost else "missed",
+            identity=identity,
+            track_id=id,
+            start_s=start_s,
+            end_s=end_s,
+            reason=gap.reason,
+        )
 
     def to_gap(self) -> Gap:
-        return Gap(Speaker(self.identity, ""), self.start_s, self.end_s, self.track_id, self.reason)
+        speaker, is_lost = Speaker(self.identity, ""), self.type == "lost"
+        return Gap(speaker, self.start_s, self.end_s, self.track_id, self.reason, is_lost)
 
 
 class Switch(Stored):

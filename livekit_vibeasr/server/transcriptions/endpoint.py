@@ -88,12 +88,25 @@ class TranscriptionEndpoint:
         return job.result()
 
     async def _transcribe(self, request: web.Request) -> web.Response:
-        form, pcm = await read_upload(request)
+        form, speakers = await read_upload(request)
         embedder = await self._require_embedder() if form.voices else None
-        model, result = await self._decode(form, pcm)
-        reply = TranscriptionReply(form, model, len(pcm), result)
+        segments: list[Segment] = []
+        pieces: list[Segment] = []
+        unfinished: list[range] = []
+        for pcm, damage in speakers:
+            model, result = await self._decode(form, pcm)
+            own = _label_after(result.segments, segments) if len(speakers) > 1 else result.segments
+            segments += own
+            unfinished += (*result.unfinished, *damage)
+            if embedder:
+                pieces += await _embed_voices(own, pcm, embedder)
+        in_order = tuple(sorted(set(unfinished), key=lambda samples: samples.start))
+        num_samples = max(len(speaker.pcm) for speaker in speakers)
+        reply = TranscriptionReply(
+            form, model, num_samples, OfflineResult(tuple(segments), in_order)
+        )
         if embedder:
-            reply.add_voices(embedder.name, await _embed_voices(result.segments, pcm, embedder))
+            reply.add_voices(embedder.name, pieces)
         return await asyncio.to_thread(reply.response)
 
     async def _decode(self, form: TranscriptionForm, pcm: Pcm) -> tuple[str, OfflineResult]:
@@ -123,6 +136,12 @@ def _check_word_times(form: TranscriptionForm, model: str, *, has_them: bool) ->
     if form.wants_word_times and not has_them:
         message = f"{model} does not time its words: ask for `segment` times alone"
         raise Rejection(400, "unsupported", message, "timestamp_granularities")
+
+
+def _label_after(segments: Sequence[Segment], earlier: Sequence[Segment]) -> tuple[Segment, ...]:
+    """Give one channel's segments labels that no earlier channel has."""
+    first = 1 + max((segment.label or 0 for segment in earlier), default=-1)
+    return tuple(each.model_copy(update={"label": first + (each.label or 0)}) for each in segments)
 
 
 async def _embed_voices(

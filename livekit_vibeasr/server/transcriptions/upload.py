@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import itertools
 import math
 from collections.abc import AsyncIterator
-from typing import Annotated, Any, BinaryIO, Literal, cast
+from typing import Annotated, Any, BinaryIO, Literal, NamedTuple, cast
 
 import numpy as np
 from aiohttp import web
@@ -15,7 +16,7 @@ from pydantic import Field, ValidationError
 from ...core.audio import Pcm, to_samples
 from ...core.offline import MAX_DURATION_S, MAX_PROMPT_CHARS, MAX_UPLOAD_BYTES, ResponseFormat
 from ...core.protocol import Keyterms, Message
-from ...media import AudioFileError, read_audio
+from ...media import AudioFileError, read_speakers
 from ..refusal import Rejection
 
 IDLE_TIMEOUT_S = 20.0
@@ -52,7 +53,14 @@ class TranscriptionForm(Message):
         return self.response_format == "verbose_json" and "word" in self.timestamp_granularities
 
 
-async def read_upload(request: web.Request) -> tuple[TranscriptionForm, Pcm]:
+class UploadedAudio(NamedTuple):
+    """The sound of one of a file's speakers, and the samples at which the file is damaged."""
+
+    pcm: Pcm
+    damage: list[range]
+
+
+async def read_upload(request: web.Request) -> tuple[TranscriptionForm, list[UploadedAudio]]:
     async with _timing_out_stalls(request):
         form = await _read_form(request)
     with contextlib.ExitStack() as files:
@@ -125,15 +133,26 @@ def _read_fields(form: MultiDictProxy[Any]) -> TranscriptionForm:
         raise Rejection(400, "bad_value", f"{name}: {error['msg']}", name) from None
 
 
-def _decode(file: BinaryIO) -> Pcm:
-    pieces, num_samples = [], 0
+def _decode(file: BinaryIO, split: bool | None = None) -> list[UploadedAudio]:
+    """Speakers whose audio together is over the limit are mixed into one."""
     try:
-        for piece in read_audio(file):
-            pieces.append(piece)
-            num_samples += len(piece)
-            if num_samples > to_samples(MAX_DURATION_S):
-                message = f"the audio is over {MAX_DURATION_S // 60} minutes: split it at a pause"
-                raise Rejection(413, "audio_too_long", message, "file")
+        speakers = read_speakers(file, split=split)
     except AudioFileError as error:
         raise Rejection(400, "bad_audio", str(error), "file") from None
-    return np.concatenate(pieces)
+    pieces: list[list[Pcm]] = [[] for _ in speakers]
+    num_samples = 0
+    for blocks in itertools.zip_longest(*speakers, fillvalue=np.zeros(0, np.int16)):
+        for own, block in zip(pieces, blocks, strict=True):
+            own.append(block)
+            num_samples += len(block)
+        if num_samples > to_samples(MAX_DURATION_S):
+            if len(speakers) == 1:
+                message = f"the audio is over {MAX_DURATION_S // 60} minutes: split it at a pause"
+                raise Rejection(413, "audio_too_long", message, "file")
+            pieces.clear()
+            file.seek(0)
+            return _decode(file, split=False)
+    return [
+        UploadedAudio(np.concatenate(own), [range(*map(to_samples, s)) for s in speaker.damage])
+        for own, speaker in zip(pieces, speakers, strict=True)
+    ]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from livekit.agents import APIError
 
 from ..core.audio import to_seconds
 from ..core.transcript import Gap, Utterance
-from ..media import stated_duration_s
 from ..notes.store.folder import check_unused
 from ..notes.taker import NoteTaker
 from ..private import server_for
@@ -23,7 +23,7 @@ from . import terminal
 from .captions import Captions
 from .finishing import check_final
 from .formats import Format, clock
-from .tracks import Track
+from .tracks import FileTrack
 
 
 class Incomplete(ValueError):
@@ -31,27 +31,35 @@ class Incomplete(ValueError):
 
 
 @dataclass
-class Meeting:
-    tracks: Sequence[Track]
+class FilePlayback:
+    """One run of files as a meeting. It collects the finals and gaps, and prints them.
+
+    Attributes:
+        folder: Where to record the meeting and write its minutes, if anywhere.
+        started_at: The minutes' date. By default, now.
+    """
+
+    tracks: Sequence[FileTrack]
     realtime: bool
     output: Format = Format.TEXT
     folder: Path | None = None
     title: str | None = None
+    started_at: datetime | None = None
     finals: list[Utterance] = field(default_factory=list, init=False)
     gaps: list[Gap] = field(default_factory=list, init=False)
     _printed: bool = field(default=False, init=False)
     _warnings: set[str] = field(default_factory=set, init=False)
 
     def transcribe(self, *, url: str | None, model: str | None, **stt_options: Any) -> None:
-        """Print the transcript. After a failure or Ctrl-C, that is as much as was heard."""
+        """Print the transcript. After a failure or Ctrl-C, print what has been heard."""
         server = server_for(url, model, offline=self.folder is not None)
-        STT(url=url, **stt_options)  # A bad option should not wait for a model to load.
+        STT(url=url, **stt_options)  # This refuses a bad option before a model is loaded.
         if self.folder:
             check_unused(self.folder)
         with server:
             stt = STT(url=url, interim_results=self.realtime, **stt_options)
             try:
-                # A track logs its gaps and errors, which are reported here, once for all tracks.
+                # Each track would log its own gaps and errors. This class reports them once.
                 with terminal.muting(track_logger):
                     asyncio.run(self._run(stt))
             except BaseException as error:
@@ -66,7 +74,7 @@ class Meeting:
         listener = RoomListener(stt)
         async with contextlib.aclosing(NoteTaker(listener, title=self._title)) as taker:
             if self.folder:
-                await taker.start(folder=self.folder)
+                await taker.start(folder=self.folder, started_at=self.started_at)
             await self._play(listener)
             self._print()
             if minutes := await taker.write_minutes():
@@ -81,11 +89,13 @@ class Meeting:
             following = asyncio.create_task(self._follow(aiter(listener), captions))
             recordings = {track.speaker: track for track in self.tracks}
             playing = asyncio.create_task(listener.play(recordings, realtime=self.realtime))
-            # Following ends first only if it fails, as when standard output is closed.
+            # Stop playing if printing fails, as it does when standard output is closed.
             following.add_done_callback(lambda _: playing.cancel())
             try:
                 await playing
             finally:
+                for gap in (gap for track in self.tracks for gap in track.gaps()):
+                    listener.emit("gap", gap)
                 await listener.aclose()
                 await following
 
@@ -109,7 +119,7 @@ class Meeting:
         return self.realtime and self.output.is_by_line
 
     def _duration_s(self) -> float | None:
-        return max(stated_duration_s(track.path) or 0.0 for track in self.tracks) or None
+        return max(track.stated_end_s for track in self.tracks) or None
 
     def _print(self) -> None:
         if not self._prints_live and not self._printed:
@@ -118,12 +128,11 @@ class Meeting:
             print(self.output.render(self.finals, session_id.decode()), end="", flush=True)
 
     def _check_complete(self) -> None:
-        problems = [str(track.damage) for track in self.tracks if track.damage]
         if self.gaps:
             gap = min(self.gaps, key=lambda each: each.start_s)
-            more = f", and in {len(self.gaps) - 1} more places" if len(self.gaps) > 1 else ""
-            problems.append(
-                f"{gap.speaker.name} has no text at {clock(gap.start_s)}, as {gap.reason}{more}"
+            others = len(self.gaps) - 1
+            more = f", and in {others} more place{'s' * (others > 1)}" if others else ""
+            raise Incomplete(
+                f"the transcript is incomplete: {gap.speaker.name} has no text at "
+                f"{clock(gap.start_s)}, as {gap.reason}{more}"
             )
-        if problems:
-            raise Incomplete(f"the transcript is incomplete: {'; '.join(problems)}")
