@@ -149,12 +149,12 @@ def _numbers(words: Sequence[_Word], language: str) -> list[Edit]:
     starts = {each.start for each in found if words[each.start].after != "."}
 
     def is_lone_word(number: Edit) -> bool:
-        word = words[number.start]
+        if len(words) == 1 or number.end - number.start > 1 or number.end in starts:
+            return False
+        word, before = words[number.start], words[number.start - 1]
         is_ambiguous = number.text == "1" or (language, word.spelling) in _ALSO_A_WORD
-        before = words[number.start - 1]
         follows = before.is_digit or (before.value is not None and word.after == " ")
-        follows = follows and number.start > 0
-        return is_ambiguous and len(words) > 1 and not follows and number.end not in starts
+        return is_ambiguous and not (follows and number.start > 0)
 
     return sorted(number for number in found if not is_lone_word(number))
 

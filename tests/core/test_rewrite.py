@@ -75,6 +75,7 @@ def test_new_words_cover_the_time_of_the_words_that_they_replace():
         ("de", "null null dreißig, ein Haus, einundzwanzig", "0030, ein Haus, 21"),
         ("es", "siete cero cero dos tres y una casa", "70023 y una casa"),
         ("fr", "zéro six douze quatre-vingt-dix, un vélo neuf", "061290, un vélo neuf"),
+        ("fr", "neuf cents euros", "900 euros"),
         ("it", "sei qui alle ventitré", "sei qui alle 23"),
         ("nl", "nul zes een twee", "0612"),
         ("pt", "vinte e cinco", "25"),
