@@ -107,12 +107,17 @@ async def test_with_no_options_a_recorded_voice_gets_its_words(unused, data, tmp
 
 @pytest.mark.slow
 async def test_what_is_killed_comes_back_and_ctrl_c_ends_it_all(unused, golden, tmp_path):
-    async with captioned_by_the_miniature(unused, golden, tmp_path) as (page, _):
+    async with captioned_by_the_miniature(unused, golden, tmp_path) as (page, printed):
         command = child_with(psutil.Process(), COMMAND)
-        for word in ("livekit-server", "livekit.agents", "serve"):
+        for word, name in [
+            ("livekit-server", "LiveKit"),
+            ("livekit.agents", "the transcriber"),
+            ("serve", "the model server"),
+        ]:
             child_with(command, word).kill()
-            await page.wait_for_selector("#problem")
-            await gets_a_new_caption(page)
+            await printed(f"Lost {name}")
+            for _ in range(2):  # The first may be the line that the kill cut off.
+                await gets_a_new_caption(page)
         await ends_whole(command, signal.SIGINT)
     assert "KeyboardInterrupt" not in (tmp_path / "log").read_text()
 
