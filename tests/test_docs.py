@@ -138,3 +138,10 @@ def test_no_session_that_we_show_uploads_its_recording_to_livekit_cloud():
     assert all("record=False" in arguments for found in starts for arguments in found)
     first_agent = blocks(PAGES[0], "python")[0]
     assert "record=False)" in first_agent
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (ROOT / "docs/architecture.md").read_text())
+    homes = ROOT, ROOT / "livekit_vibeasr"
+    assert paths
+    assert [path for path in paths if not any((home / path).exists() for home in homes)] == []

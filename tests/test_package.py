@@ -1,7 +1,10 @@
-"""What importing the package costs."""
+"""What importing the package costs, and its names."""
 
+import re
 import subprocess
 import sys
+from collections import Counter
+from pathlib import Path
 
 
 def run(code):
@@ -25,3 +28,11 @@ assert "vibeasr" in [plugin.title for plugin in Plugin.registered_plugins]
 
 def test_the_server_loads_no_livekit():
     run("import sys, livekit_vibeasr.server; assert 'livekit' not in sys.modules")
+
+
+def test_no_two_classes_have_one_name():
+    sources = (Path(__file__).parents[1] / "livekit_vibeasr").rglob("*.py")
+    names = Counter(
+        name for path in sources for name in re.findall(r"^class (\w+)", path.read_text(), re.M)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
