@@ -100,6 +100,7 @@ async def test_revisions_replace_and_an_empty_one_withdraws(browser, link, stage
     await reads(page, ["We ship <i>today</i>."])
 
 
+@pytest.mark.slow
 async def test_words_of_someone_who_left_before_the_page_joined_have_their_name(
     browser, link, stage
 ):
@@ -108,6 +109,7 @@ async def test_words_of_someone_who_left_before_the_page_joined_have_their_name(
     await reads(page, ["Eve"], ".final b")
 
 
+@pytest.mark.slow
 async def test_without_a_microphone_one_reads_and_speaks_once_it_is_allowed(
     browser, link, stage, tmp_path
 ):
@@ -122,6 +124,7 @@ async def test_without_a_microphone_one_reads_and_speaks_once_it_is_allowed(
     await expect(page.locator("#problem")).not_to_contain_text("microphone", timeout=PATIENCE_MS)
 
 
+@pytest.mark.slow
 async def test_clicking_leave_twice_leaves(browser, link, stage):
     page, _ = await join_with_agent(browser, link, stage)
     await microphone_is(page, on=True)
@@ -137,6 +140,7 @@ async def test_clicking_leave_twice_leaves(browser, link, stage):
     await microphone_is(page, on=False)
 
 
+@pytest.mark.slow
 async def test_leaving_mid_sentence_finishes_every_line(browser, link, stage):
     page, ana = await join_with_agent(browser, link, stage)
     publications = await until(lambda: list(ana.track_publications.values()), 120)
@@ -154,6 +158,7 @@ async def test_leaving_mid_sentence_finishes_every_line(browser, link, stage):
     await reads(page, ["We ship today.", "But …"], ".final span")
 
 
+@pytest.mark.slow
 async def test_someone_who_is_removed_stays_out(browser, link, stage):
     page, ana = await join_with_agent(browser, link, stage)
     async with stage.server.api() as control:
@@ -163,6 +168,7 @@ async def test_someone_who_is_removed_stays_out(browser, link, stage):
     assert await page.is_visible("#join")
 
 
+@pytest.mark.slow
 async def test_the_box_follows_through_a_rotation_but_not_a_reader_who_scrolled_up(
     browser, link, stage, tmp_path
 ):
@@ -194,6 +200,7 @@ async def test_a_link_without_its_secret_is_named_and_the_whole_one_works(browse
     await shows(page, "#status", NAME)
 
 
+@pytest.mark.slow
 async def test_a_wrong_api_secret_is_named_and_so_is_a_stopped_page_server(
     browser, livekit_server, tmp_path
 ):

@@ -84,7 +84,11 @@ async def test_the_command_starts_everything_and_speech_gets_a_caption(unused, g
         command = child_with(psutil.Process(), COMMAND)
         for child in command.children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
-                assert {each.laddr.ip for each in child.net_connections("tcp")} <= {"127.0.0.1"}
+                # The worker's WebRTC library offers an ICE candidate on each of the machine's
+                # addresses for a moment. A server would listen on all of them at once.
+                sockets = child.net_connections("tcp")
+                assert not {each.laddr.ip for each in sockets} & {"0.0.0.0", "::"}
+                assert {each.raddr.ip for each in sockets if each.raddr} <= {"127.0.0.1"}
         await ends_whole(command, signal.SIGKILL)
 
 
@@ -140,6 +144,7 @@ async def test_what_is_running_is_used_and_left_running(livekit_server, golden, 
                 await page.close()
 
 
+@pytest.mark.slow
 async def test_a_model_that_cannot_load_stops_the_command(unused, tmp_path):
     (model := tmp_path / "empty").mkdir()
     async with python(tmp_path / "log", unused, COMMAND, "--model", str(model)) as printed:
