@@ -99,7 +99,7 @@ def build(
 
 
 def summarizer() -> LLM[Any] | None:
-    """Any LiveKit LLM will do here. Without one, the minutes quote the transcript."""
+    """Any LiveKit LLM will do here. Without one, the minutes hold only the transcript."""
     url, model, key = (
         os.environ.get(f"VIBEASR_LLM_{name}") for name in ("URL", "MODEL", "API_KEY")
     )

@@ -13,6 +13,7 @@ from livekit.agents.llm import LLM
 from ..client.servers import Endpoint, configured_url
 from ..notes.finisher import Finisher, deliver, rename
 from ..notes.minutes import Minutes
+from ..notes.minutes.summary import context_size
 from ..notes.retention import expire_all
 from ..notes.store.folder import MeetingBusy, MeetingError, MeetingFolder, find_meetings
 from ..notes.webhook import Webhook
@@ -34,6 +35,7 @@ class MinutesCommand:
     offline_url: str | None
     llm_url: str | None
     llm_model: str | None
+    llm_context: int | None
     language: str | None
     style: str | None
     webhook_url: str | None
@@ -41,7 +43,8 @@ class MinutesCommand:
     _serving: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
-        """Check the addresses now, so that a bad one is refused before a model loads."""
+        """Check the settings now, so that a bad one is refused before a model loads."""
+        context_size(self.llm_context)
         self._webhook = Webhook.at(self.webhook_url) if self.webhook_url else None
         self._offline = Endpoint.offline(self.offline_url)
         self._api_key = None
@@ -66,8 +69,9 @@ class MinutesCommand:
                 try:
                     with MeetingFolder.open(folder) as meeting:
                         state = meeting.read_state()
-                        if not state.finished_at or (state.undelivered and self._webhook):
-                            self._finish(meeting, summarize=not state.finished_at)
+                        is_owed = not state.finished_at or (state.notes_owed and self.llm_url)
+                        if is_owed or (state.undelivered and self._webhook):
+                            self._finish(meeting, summarize=bool(is_owed))
                 except MeetingBusy:
                     terminal.say(f"Passing over {folder}, which is in use", "dim")
                 except (MeetingError, Unfinished, OSError) as error:
@@ -87,16 +91,16 @@ class MinutesCommand:
         minutes = asyncio.run(self._write(meeting, llm))
         print(meeting.path / "minutes.md", flush=True)
         check_final(minutes)
-        if llm and minutes.failed_parts:
-            reason = minutes.failed_parts[0].reason
+        if llm and (reason := minutes.notes_failure):
             raise Unfinished(f"the transcript is final, but the summary is incomplete: {reason}")
 
     async def _write(self, meeting: MeetingFolder, llm: LLM[Any] | None) -> Minutes:
         state = meeting.read_state()
         async with llm or contextlib.nullcontext():
             stt = STT(url=self.url, api_key=self._api_key)
-            minutes = await Finisher(stt, self._offline, llm).finish(meeting)
-        if self._webhook and (state.undelivered or not state.finished_at):
+            minutes = await Finisher(stt, self._offline, llm, self.llm_context).finish(meeting)
+        is_news = not state.finished_at or (state.notes_owed and not minutes.notes_failure)
+        if self._webhook and (state.undelivered or is_news):
             await deliver(meeting, minutes, self._webhook)
         return minutes
 

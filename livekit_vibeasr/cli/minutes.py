@@ -33,6 +33,10 @@ def minutes(
     llm_model: Annotated[
         str | None, Option(envvar="VIBEASR_LLM_MODEL", help="The model that it should use.")
     ] = None,
+    llm_context: Annotated[
+        int | None,
+        Option(metavar="TOKENS", help="Its context. By default VIBEASR_LLM_CONTEXT, or 8192."),
+    ] = None,
     language: Annotated[str | None, Option(help="What the LLM writes in, such as German.")] = None,
     style: Annotated[str | None, Option(help="A further instruction for the LLM.")] = None,
     webhook: Annotated[
@@ -51,7 +55,9 @@ def minutes(
         raise BadParameter("a summary needs both --llm-url and --llm-model")
     from .finishing import MinutesCommand
 
-    command = MinutesCommand(url, model, offline_url, llm_url, llm_model, language, style, webhook)
+    command = MinutesCommand(
+        url, model, offline_url, llm_url, llm_model, llm_context, language, style, webhook
+    )
     if folder:
         command.one(folder, dict(each.split("=", 1) for each in rename or ()))
     elif pending:

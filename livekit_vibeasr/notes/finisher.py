@@ -19,6 +19,7 @@ from ..stt.plugin import STT
 from .final_pass.run import FinalPass, PassFailed
 from .minutes import Minutes, build_minutes, load_minutes, rename_speakers, save_minutes, summarize
 from .minutes.model import SECTIONS, Status
+from .minutes.summary import context_size
 from .retention import expire_audio, is_due
 from .store.audio import RecordedAudio
 from .store.folder import MIX, MeetingError, MeetingFolder, MeetingTranscript
@@ -32,7 +33,7 @@ logger = logging.getLogger(__name__)
 LIVE_NOTES_AFTER_S = 20.0
 """If the pass takes longer than this, the LLM summarises the live transcript meanwhile."""
 
-_NOTES = {*SECTIONS, "llm", "rejected", "failed_parts"}
+_NOTES = {*SECTIONS, "llm", "language", "rejected", "failed_parts", "unreconciled"}
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,10 @@ class Finisher:
     stt: STT
     offline: Endpoint | None = None
     llm: LLM[Any] | None = None
+    context_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        context_size(self.context_tokens)  # A wrong setting is refused before the meeting.
 
     async def finish(self, meeting: MeetingFolder) -> Minutes:
         """Return final minutes, or failed ones that hold all that is known so far.
@@ -117,11 +122,12 @@ class Finisher:
             language=header.minutes_language,
             style=header.minutes_style,
             agenda=header.agenda or None,
+            context_tokens=self.context_tokens,
         )
-        if not kept or _num_uncovered(new) <= _num_uncovered(kept):
+        if not kept or _shortfall(new) <= _shortfall(kept):
             return new
         if (await in_thread(meeting.read_state)).finished_at:
-            raise MeetingError(f"the earlier summary stays, as {new.failed_parts[0].reason}")
+            raise MeetingError(f"the earlier summary stays, as {new.notes_failure}")
         return kept
 
 
@@ -186,6 +192,7 @@ def _compose(
         speech_model=transcript.model,
         metadata=meeting.header.metadata,
         audio=MIX if (meeting.path / MIX).exists() else None,
+        language=meeting.header.minutes_language,
     )
     names = meeting.read_state().names
     renamed = {each.id: names[each.id] for each in minutes.attendees if each.id in names}
@@ -217,13 +224,17 @@ def _spoken(minutes: Minutes) -> list[tuple[str, str]]:
     return [(line.speaker_id, line.text) for line in minutes.lines]
 
 
-def _num_uncovered(minutes: Minutes) -> int:
-    return sum(part.last_line - part.first_line + 1 for part in minutes.failed_parts)
+def _shortfall(minutes: Minutes) -> tuple[int, bool]:
+    num_uncovered = sum(part.last_line - part.first_line + 1 for part in minutes.failed_parts)
+    return num_uncovered, bool(minutes.unreconciled)
 
 
 def _conclude(meeting: MeetingFolder, minutes: Minutes) -> None:
     save_minutes(minutes, meeting.path)
     if minutes.status == "final":
         shutil.rmtree(meeting.progress_path, ignore_errors=True)
-        meeting.update_state(finished_at=meeting.read_state().finished_at or datetime.now(UTC))
+        meeting.update_state(
+            finished_at=meeting.read_state().finished_at or datetime.now(UTC),
+            notes_owed=bool(minutes.notes_failure),
+        )
         expire_audio(meeting)

@@ -66,7 +66,8 @@ class NoteTaker:
     Args:
         source: Whose audio and words to record. It is closed with the recording if a listener.
         directory: Where each meeting gets a new folder.
-        llm: Writes the summary. Without one, the minutes quote the transcript.
+        llm: Writes the notes. Without one, the minutes hold the transcript.
+        context_tokens: The LLM's context. Defaults to `VIBEASR_LLM_CONTEXT`, or 8,192.
         tts: Says the notice aloud.
         session: With a listener, an agent in the room whose own speech is recorded too.
         agent_name: What the minutes call that agent, or the source's.
@@ -89,6 +90,7 @@ class NoteTaker:
         *,
         directory: str | os.PathLike[str] = "meetings",
         llm: LLM[Any] | None = None,
+        context_tokens: int | None = None,
         tts: TTS[Any] | None = None,
         session: AgentSession[Any] | None = None,
         agent_name: str = "Agent",
@@ -115,6 +117,7 @@ class NoteTaker:
         self._agent = Speaker(AGENT_IDENTITY, agent_name)
         self._directory = Path(directory).expanduser().absolute()
         self._llm, self._tts, self._stt = llm, tts, stt
+        self._context_tokens = context_tokens
         self._offline_url = offline_url
         self._webhook = Webhook.at(webhook) if webhook else None
         self._on_minutes = on_minutes
@@ -286,7 +289,7 @@ class NoteTaker:
             raise TypeError("a Conversation hears a room: use NoteTaker(listener, session=session)")
         stt = self._stt or (heard_by if isinstance(heard_by, STT) else STT(language=None))
         offline = Endpoint.offline(self._offline_url, stt.options.endpoint)
-        return Finisher(stt, offline, self._llm)
+        return Finisher(stt, offline, self._llm, self._context_tokens)
 
     async def _deliver(self, meeting: MeetingFolder, minutes: Minutes) -> None:
         if self._on_minutes:

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
+from aiohttp import web
 from livekit.agents.testing import fake_job_context
 
 import livekit_vibeasr as vibeasr
@@ -218,6 +219,31 @@ async def test_the_command_summarises_with_an_openai_compatible_server(
     assert [(key, "Welsh" in body) for key, body in asked] == [("Bearer k", True)]
 
 
+async def test_notes_that_failed_stay_owed_until_pending_gets_them(server, tmp_path, command):
+    async def complete(request):
+        asked.append(request)
+        return completion(content=NOTES) if is_up else web.Response(status=404)
+
+    async def take(request):
+        delivered.append(len((await request.json())["open_questions"]))
+        return web.Response()
+
+    import livekit_vibeasr.notes.minutes.endpoint  # noqa: F401  A plugin loads on the main thread.
+
+    asked, delivered, statuses = [], [], []
+    folder = await recorded(server.url, tmp_path)
+    async with receiving(complete) as url, receiving(take) as hook:
+        options = "--llm-url", f"{url}/v1", "--llm-model", "small", "--llm-context", "4096"
+        for is_up in (False, False, True, True):  # noqa: B007
+            outcome = await command(
+                "minutes", "--pending", tmp_path, "--url", server.url, "--webhook", hook, *options
+            )
+            statuses.append(outcome.status)
+
+    assert (statuses, len(asked), delivered) == ([1, 1, 0, 0], 3, [0, 1])
+    assert load_minutes(folder).open_questions
+
+
 @pytest.mark.parametrize(
     ("args", "complaint"),
     [
@@ -226,6 +252,7 @@ async def test_the_command_summarises_with_an_openai_compatible_server(
         (["--pending", "nowhere"], "not a folder"),
         ([".", "--rename", "ana"], "OLD=NEW"),
         ([".", "--llm-url", "http://127.0.0.1:1"], "--llm-model"),
+        ([".", "--llm-context", "100"], "2048 or more"),
         ([".", "--webhook", "nowhere"], "webhook"),
     ],
 )

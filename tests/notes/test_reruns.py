@@ -16,7 +16,7 @@ from tests.support.serving import free_port, tone_stt
 from tests.support.tones import script
 
 
-def unreachable(_):
+def unreachable(*_):
     raise ConnectionError
 
 

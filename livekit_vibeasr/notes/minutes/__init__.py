@@ -6,7 +6,17 @@ only the main thread may do.
 
 from .build import build_minutes
 from .files import load_minutes, save_minutes
-from .model import Attendee, Citation, FailedPart, Highlight, Item, Line, Minutes, TranscriptGap
+from .model import (
+    Attendee,
+    Citation,
+    FailedPart,
+    Highlight,
+    Item,
+    Line,
+    Minutes,
+    Owner,
+    TranscriptGap,
+)
 from .rename import rename_speakers
 from .summary import summarize
 
@@ -18,6 +28,7 @@ __all__ = [
     "Item",
     "Line",
     "Minutes",
+    "Owner",
     "TranscriptGap",
     "build_minutes",
     "load_minutes",

@@ -1,8 +1,9 @@
 """The part of the minutes that needs no LLM."""
 
 import itertools
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 
 from pydantic import JsonValue
@@ -10,8 +11,8 @@ from pydantic import JsonValue
 from ...core.exports import one_line
 from ...core.transcript import Gap, Speaker, Utterance
 from ..store.schema import store_words
-from .highlights import find_highlights
-from .model import Attendee, Line, Minutes, Status, TranscriptGap
+from .labels import choose_language
+from .model import Attendee, Item, Line, Minutes, Owner, Status, TranscriptGap
 
 
 def build_minutes(
@@ -28,6 +29,8 @@ def build_minutes(
     speech_model: str | None = None,
     metadata: Mapping[str, JsonValue] | None = None,
     audio: str | None = None,
+    chat: Iterable[Utterance] = (),
+    language: str | None = None,
 ) -> Minutes:
     """Number the final utterances in order of start, and total each person's talk time.
 
@@ -39,12 +42,13 @@ def build_minutes(
         kept_live: Ids of the utterances that the offline pass did not redo. With the status
             "live", that is all of them.
         audio: A mix of the meeting that starts at time 0, relative to the meeting folder.
+        chat: Typed messages. One that starts with "/decision" or "/action" is also an item.
+        language: That of the headings, such as "German" or "de". By default, the transcript's.
     """
-    spoken = sorted(
-        (each for each in utterances if each.is_final and one_line(each.text)),
-        key=lambda each: (each.start_s, each.end_s),
-    )
-    names = _names(list(attendees), [each.speaker for each in spoken])
+    said = [(each, False) for each in utterances] + [(each, True) for each in chat]
+    said = [(each, typed) for each, typed in said if each.is_final and one_line(each.text)]
+    said.sort(key=lambda pair: (pair[0].start_s, pair[0].end_s))
+    names = _names(list(attendees), [each.speaker for each, _ in said])
     live = frozenset(kept_live)
     lines = tuple(
         Line(
@@ -54,10 +58,11 @@ def build_minutes(
             start_s=round(each.start_s, 3),
             end_s=round(each.end_s, 3),
             text=one_line(each.text),
-            live=status == "live" or each.id in live,
+            live=not typed and (status == "live" or each.id in live),
+            typed=typed,
             words=store_words(each.words),
         )
-        for number, each in enumerate(spoken, 1)
+        for number, (each, typed) in enumerate(said, 1)
     )
     missing = tuple(
         TranscriptGap(
@@ -68,7 +73,7 @@ def build_minutes(
         )
         for gap in sorted(gaps, key=lambda gap: gap.start_s)
     )
-    talk_s = _talk_times(lines)
+    talk_s = _talk_times(line for line in lines if not line.typed)
     return Minutes(
         status=status,
         failure=failure,
@@ -81,10 +86,39 @@ def build_minutes(
         attendees=tuple(
             Attendee(id=key, name=name, talk_s=round(talk_s[key], 3)) for key, name in names.items()
         ),
-        highlights=tuple(find_highlights(lines)),
+        language=choose_language(language, (line.text for line in lines)),
+        decisions=tuple(_entered("decision", lines, names)),
+        action_items=tuple(_entered("action", lines, names)),
         gaps=missing,
         lines=lines,
     )
+
+
+def _entered(command: str, lines: Iterable[Line], names: Mapping[str, str]) -> Iterator[Item]:
+    for line in lines:
+        if line.typed and (typed := re.fullmatch(rf"(?i)/{command}:? (.+)", line.text)):
+            owners = (_assignee(typed[1], line, names),) if command == "action" else ()
+            yield Item(
+                text=typed[1],
+                quote=line.text,
+                line=line.number,
+                lines=(line.number,),
+                owners=owners,
+                entered=True,
+            )
+
+
+def _assignee(task: str, line: Line, names: Mapping[str, str]) -> Owner:
+    """A typed task is its author's, unless it starts like "@Ben", "Ben:" or "Ben to"."""
+    for called in (names, {key: name.split()[0] for key, name in names.items()}):
+        named = [
+            Owner(name=names[key], id=key)
+            for key, name in called.items()
+            if re.match(r"(?i)@{0}\b|{0}([:：,]| to | will )".format(re.escape(name)), task)
+        ]
+        if len(named) == 1:
+            return named[0]
+    return Owner(name=line.speaker, id=line.speaker_id)
 
 
 def _names(present: list[Speaker], heard: list[Speaker]) -> dict[str, str]:

@@ -1,19 +1,38 @@
-"""Holds each item that the LLM wrote against the lines it was shown."""
+"""Holds each note that the LLM wrote against the lines it was shown.
 
+A slip is repaired, and an owner or a date without support is left blank. Only a note whose quote
+nobody said is rejected.
+"""
+
+import re
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError, field_validator
+from pydantic import AliasChoices, BaseModel, Field, ValidationError, field_validator
 
 from ...core.exports import one_line
-from ...core.text import SENTENCE_END, find_phrase, tokenize, word_keys
+from ...core.text import SENTENCE_END, TextToken, find_phrase, tokenize, word_keys
+from ...core.transcript import EVERYONE
 from . import words
-from .model import Attendee, Citation, Fault, Item, Line
+from .model import Attendee, Citation, Fault, Item, Line, Owner
 
 MAX_CITED = 6
 """Citing every line would vouch for any owner and date, so only those nearest the quote count."""
 
+_NEIGHBOURS = 2
+"""How many lines on either side of a cited one may hold its quote, owner or date."""
+
+_DISTINCTIVE_WORDS = 6
+"""A quote this long does not match by chance, so it counts wherever it was said."""
+
 _CONTEXT_WORDS = 15
 _BLANKS = {"none", "null", "n a", "unknown", "unassigned", "unspecified", "not specified", "tbd"}
+_BETWEEN_NAMES = re.compile(r"\s*[,;&/、，]\s*(?:and )?|\s+and\s+")
+_EVERYONE = re.compile(
+    r"(?i)\b(?:every(?:one|body)|all|each|both|you guys|alle|jeder?|tous|chacun|tout le monde|tutti"
+    r"|ognuno|tod[oa]s|cada|все|всем|каждый)\b|大家|所有人|每个人|各位|全員|皆|みんな|모두|여러분"
+)
+_THE_TEAM = re.compile(r"(?i)(?:the )?(?:whole |entire )?(?:team|group)(?: members)?|all \w+")
 
 
 class Rejected(Exception):
@@ -22,101 +41,150 @@ class Rejected(Exception):
 
 
 class _Claim(BaseModel):
-    text: str = ""
-    lines: list[int] | int = []
-    quote: str | None = None
-    owner: str | None = None
-    due: str | None = None
+    """An entry of a reply, in any of the shapes that a model without a schema gives it."""
 
-    @field_validator("text", "owner", "due")
+    text: str = ""
+    lines: list[int] = Field([], validation_alias=AliasChoices("lines", "line"))
+    quote: str = ""
+    owners: list[str] = Field([], validation_alias=AliasChoices("owners", "owner"))
+    due: str = ""
+
+    @field_validator("lines", mode="before")
     @classmethod
-    def _can_be_saved(cls, value: str | None) -> str | None:
-        """JSON can spell half of a surrogate pair, which no file can hold."""
-        return value and value.encode(errors="ignore").decode()
+    def _as_numbers(cls, value: Any) -> list[str]:
+        return re.findall(r"\d{1,9}", str(value))
+
+    @field_validator("owners", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> list[str]:
+        return list(map(clean_text, value if isinstance(value, list) else [value]))
+
+    @field_validator("text", "quote", "due", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> str:
+        return clean_text(value)
+
+
+class _Spoken(NamedTuple):
+    line: Line
+    word: TextToken
 
 
 class Checker:
-    """Its methods take one entry of the LLM's reply, and raise `Rejected`."""
+    """Turns the entries of a reply into items, using only the lines that the request showed."""
 
     def __init__(self, shown: Sequence[Line], attendees: Sequence[Attendee]) -> None:
-        self._lines = {line.number: line for line in shown}
+        self._shown = shown
+        self._row_of = {line.number: row for row, line in enumerate(shown)}
         self._attendees = attendees
+        self._runs = [(run, [each.word.key for each in run]) for run in _runs(shown)]
 
     def item(self, entry: object) -> Item:
-        claim = _parse(entry)
+        """Raises `Rejected` if the entry has no text, or no quote that was said."""
+        try:
+            claim = _Claim.model_validate(entry)
+        except ValidationError:
+            raise Rejected("malformed") from None
         if not word_keys(claim.text):
             raise Rejected("malformed")
-        citation = self.citation(entry)
-        cited = [self._lines[number] for number in citation.lines]
-        owner, owner_id = self._owner(_stated(claim.owner), cited)
-        due = _stated(claim.due)
-        if due and not _was_said(word_keys(due), cited):
-            raise Rejected("due")
-        text = one_line(claim.text)
-        return Item(**citation.model_dump(), text=text, owner=owner, owner_id=owner_id, due=due)
+        citation = self._citation(claim)
+        cited = [self._shown[self._row_of[number]] for number in citation.lines]
+        names = [name for each in claim.owners if _is_stated(each) for name in self._split(each)]
+        owners = dict.fromkeys(filter(None, (self._owner(name, cited) for name in names)))
+        has_due = _is_stated(claim.due) and _has_words(word_keys(claim.due), self._around(cited))
+        due = claim.due if has_due else None
+        return Item(**citation.model_dump(), text=claim.text, owners=tuple(owners), due=due)
 
-    def citation(self, entry: object) -> Citation:
-        claim = _parse(entry)
-        numbers = sorted({claim.lines} if isinstance(claim.lines, int) else set(claim.lines))
-        if not numbers or any(number not in self._lines for number in numbers):
-            raise Rejected("lines")
-        phrase = word_keys(claim.quote or "")
+    def _citation(self, claim: _Claim) -> Citation:
+        numbers = {number for number in claim.lines if number in self._row_of}
+
+        def rows_away(match: list[_Spoken]) -> int:
+            rows = {self._row_of[each.line.number] for each in match}
+            distances = (abs(row - self._row_of[number]) for row in rows for number in numbers)
+            return min(distances, default=len(self._shown) + _NEIGHBOURS)
+
+        phrase = _fluent(tokenize(claim.quote))
+        match = min(self._matches([word.key for word in phrase]), key=rows_away, default=None)
+        if match and rows_away(match) > _NEIGHBOURS:
+            if len(phrase) >= _DISTINCTIVE_WORDS:
+                numbers = set()  # They are wrong, so they vouch for nothing.
+            else:
+                match = None
+        if not match:
+            raise Rejected("quote" if numbers or not claim.lines else "lines")
+        quoted = list(dict.fromkeys(each.line.number for each in match))
+        nearest = sorted(numbers, key=lambda number: abs(number - quoted[0]))[:MAX_CITED]
+        lines = tuple(sorted({*quoted, *nearest}))
+        return Citation(quote=_wording(match), line=quoted[0], lines=lines)
+
+    def _matches(self, phrase: list[str]) -> Iterator[list[_Spoken]]:
         if words.is_evidence(phrase):
-            for run in _runs([self._lines[number] for number in numbers]):
-                if found := _locate(phrase, run):
-                    quote, quoted = found
-                    nearest = sorted(numbers, key=lambda number: abs(number - quoted[0]))
-                    kept = tuple(sorted({*quoted, *nearest[:MAX_CITED]}))
-                    return Citation(quote=quote, line=quoted[0], lines=kept)
-        raise Rejected("quote")
+            for run, keys in self._runs:
+                for at, key in enumerate(keys):
+                    if key == phrase[0] and keys[at : at + len(phrase)] == phrase:
+                        yield run[at : at + len(phrase)]
 
-    def _owner(self, owner: str | None, cited: list[Line]) -> tuple[str | None, str | None]:
-        """An owner speaks one of the cited lines or is named in one."""
-        if owner is None:
-            return None, None
-        name = word_keys(owner)
+    def _around(self, cited: list[Line]) -> list[Line]:
+        rows = [self._row_of[line.number] for line in cited]
+        spans = (self._shown[max(0, row - _NEIGHBOURS) : row + _NEIGHBOURS + 1] for row in rows)
+        return [line for span in spans for line in span]
+
+    def _split(self, owner: str) -> list[str]:
+        """An attendee can be called "Sales and Support"."""
+        return [owner] if self._called(word_keys(owner)) else _BETWEEN_NAMES.split(owner)
+
+    def _owner(self, owner: str, cited: list[Line]) -> Owner | None:
+        """An owner speaks a cited line, says yes to one, or is named in or beside one."""
+        name, around = word_keys(owner), self._around(cited)
         people = [each for each in self._attendees if word_keys(each.name) == name]
         people = people or self._called(name)
-        speakers = {line.speaker_id for line in cited}
+        speakers = {line.speaker_id for line in [*cited, *self._assents(cited)]}
         people = [each for each in people if each.id in speakers] or people
         if len(people) == 1:
             person = people[0]
             first_name = word_keys(person.name.split()[0])
-            addressed = self._called(first_name) == people and _was_named(first_name, cited)
-            if person.id in speakers or addressed or _was_named(name, cited):
-                return person.name, person.id
-            raise Rejected("owner")
-        if not words.has_content(name):  # "We" is nobody.
-            return None, None
-        if _was_said(name, cited):
-            return owner, None
-        raise Rejected("owner")
+            addressed = self._called(first_name) == people and _was_named(first_name, around)
+            if person.id in speakers or addressed or _was_named(name, around):
+                return Owner(name=person.name, id=person.id)
+        elif _EVERYONE.fullmatch(owner) or _THE_TEAM.fullmatch(owner):
+            if any(_EVERYONE.search(line.text) for line in around):
+                return Owner(name=EVERYONE.name, id=EVERYONE.id)
+        elif words.has_content(name) and any(_contains(line, name) for line in around):
+            return Owner(name=owner)
+        return None
+
+    def _assents(self, cited: list[Line]) -> Iterator[Line]:
+        for line in cited:
+            for reply in self._shown[self._row_of[line.number] + 1 :][:1]:
+                if words.is_backchannel(word_keys(reply.text)):
+                    yield reply
 
     def _called(self, name: list[str]) -> list[Attendee]:
         return [each for each in self._attendees if find_phrase(name, word_keys(each.name)) == 0]
 
 
-def _parse(entry: object) -> _Claim:
-    try:
-        return _Claim.model_validate(entry)
-    except ValidationError:
-        raise Rejected("malformed") from None
+def clean_text(value: object) -> str:
+    """JSON can spell half of a surrogate pair, which no file can hold."""
+    return one_line(value.encode(errors="ignore").decode()) if isinstance(value, str) else ""
 
 
-def _stated(value: str | None) -> str | None:
-    key = " ".join(word_keys(value or ""))
-    return one_line(value) if value and key and key not in _BLANKS else None
+def _is_stated(value: str) -> bool:
+    return " ".join(word_keys(value)) not in {"", *_BLANKS}
 
 
-def _was_said(phrase: list[str], cited: list[Line]) -> bool:
-    return words.has_content(phrase) and any(
-        find_phrase(phrase, word_keys(line.text)) is not None for line in cited
-    )
+def _contains(line: Line, phrase: list[str]) -> bool:
+    return find_phrase(phrase, word_keys(line.text)) is not None
 
 
-def _was_named(name: list[str], cited: list[Line]) -> bool:
+def _has_words(due: list[str], lines: list[Line]) -> bool:
+    """The words may be apart, as when "the end of the month" is corrected to "June"."""
+    spoken = {key for line in lines for key in word_keys(line.text)}
+    return words.has_content(due) and words.content_of(due) <= spoken
+
+
+def _was_named(name: list[str], lines: list[Line]) -> bool:
     """Where a transcript has capitals, "will" and "mark" name nobody."""
-    for line in cited:
+    for line in lines:
         spoken = tokenize(line.text)
         for at, word in enumerate(spoken):
             capital = not line.text[word.start].islower() or line.text.islower()
@@ -125,33 +193,37 @@ def _was_named(name: list[str], cited: list[Line]) -> bool:
     return False
 
 
-def _runs(cited: list[Line]) -> Iterator[list[Line]]:
-    """A quote may run on into the next line, but never joins two people or skips a line."""
-    run = [cited[0]]
-    for line in cited[1:]:
-        if (line.number, line.speaker_id) != (run[-1].number + 1, run[-1].speaker_id):
+def _fluent(spoken: list[TextToken]) -> list[TextToken]:
+    """Leave out "um" and stutters, as a model does when it quotes."""
+    kept: list[TextToken] = []
+    for word in spoken:
+        is_stutter = kept and kept[-1].key == word.key and word.key.isalpha()
+        if not (is_stutter or word.key in words.HESITATIONS):
+            kept.append(word)
+    return kept
+
+
+def _runs(shown: Sequence[Line]) -> Iterator[list[_Spoken]]:
+    """A quote may run on into its speaker's next line, past nothing but a listener's "mm-hmm"."""
+    run: list[_Spoken] = []
+    for line in shown:
+        spoken = tokenize(line.text)
+        if run and run[-1].line.speaker_id != line.speaker_id:
+            if words.is_backchannel([word.key for word in spoken]):
+                continue
             yield run
             run = []
-        run.append(line)
+        run += [_Spoken(line, word) for word in _fluent(spoken)]
     yield run
 
 
-def _locate(phrase: list[str], run: list[Line]) -> tuple[str, list[int]] | None:
-    """Return the transcript's own wording and its lines.
-
-    The quote is widened to whole sentences, so that it cannot leave out a "not" or an "if".
-    """
-    spoken = [(line, word) for line in run for word in tokenize(line.text)]
-    at = find_phrase(phrase, [word.key for _, word in spoken])
-    if at is None:
-        return None
-    matched = spoken[at : at + len(phrase)]
-    lines = list({line.number: line for line, _ in matched}.values())
+def _wording(match: list[_Spoken]) -> str:
+    """Return the transcript's own text, in whole sentences, so that no "not" or "if" is lost."""
     pieces = []
-    for line in lines:
-        own = [word for each, word in matched if each is line]
+    for line in {each.line.number: each.line for each in match}.values():
+        own = [each.word for each in match if each.line is line]
         pieces.append(_widen(line.text, own[0].start, own[-1].end))
-    return " ".join(pieces), [line.number for line in lines]
+    return " ".join(pieces)
 
 
 def _widen(text: str, start: int, end: int) -> str:

@@ -1,9 +1,21 @@
-"""What minutes.json holds. Times are seconds on the meeting clock."""
+"""What minutes.json holds. Times are seconds on the meeting clock.
+
+Programs written for version 1 read this file, so fields may be added, but none may go, change its
+type or gain a value that its `Literal` lacks.
+"""
 
 from pathlib import PurePosixPath
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, JsonValue, field_validator
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    JsonValue,
+    computed_field,
+    field_validator,
+    model_validator,
+)
 
 from ...core.transcript import Speaker, Utterance
 from ..store.schema import StoredWords, load_words
@@ -11,7 +23,11 @@ from ..store.schema import StoredWords, load_words
 Status = Literal["live", "final", "failed"]
 Fault = Literal["malformed", "lines", "quote", "owner", "due"]
 
-SECTIONS = ("summary", "topics", "decisions", "action_items", "open_questions")
+SECTIONS = ("summary", "decisions", "action_items", "open_questions", "topics")
+"""In the order in which they are shown."""
+
+TYPED_CUE_S = 3.0
+"""How long subtitles show a typed message, which takes no time of its own."""
 
 
 class _Record(BaseModel):
@@ -25,7 +41,12 @@ class Attendee(_Record):
 
 
 class Line(_Record):
-    """An `Utterance` as it is stored. Numbers count from 1. `live` text was not redone."""
+    """An `Utterance` as it is stored. Numbers count from 1.
+
+    Attributes:
+        live: The text was not redone after the meeting.
+        typed: It is a message from the chat, and nobody said it.
+    """
 
     number: int
     speaker_id: str
@@ -34,12 +55,15 @@ class Line(_Record):
     end_s: float
     text: str
     live: bool
+    typed: bool = False
     words: StoredWords = ()
 
     @property
     def utterance(self) -> Utterance:
-        speaker = Speaker(self.speaker_id, self.speaker)
-        span, words = (self.start_s, self.end_s), load_words(self.words)
+        """The line for subtitles and SegLST, where only the name can say that it was typed."""
+        name = f"{self.speaker} (typed)" if self.typed else self.speaker
+        span = self.start_s, self.start_s + TYPED_CUE_S if self.typed else self.end_s
+        speaker, words = Speaker(self.speaker_id, name), load_words(self.words)
         return Utterance(str(self.number), speaker, self.text, *span, words=words)
 
 
@@ -60,24 +84,53 @@ class Citation(_Record):
     lines: tuple[int, ...]
 
 
+class Owner(_Record):
+    """Who has a task. `id` is an attendee's, "" for everyone, or None for anybody else."""
+
+    name: str
+    id: str | None = None
+
+
 class Item(Citation):
-    """Something the LLM wrote, with the evidence that was checked.
+    """A note, with the evidence that was checked.
 
     Attributes:
-        owner_id: The attendee whom `owner` names, if it is one.
-        due: As it was spoken.
-        revised: Where a later part of the meeting changed or answered this.
+        due: In the words that were spoken.
+        points: A topic's facts.
+        replaces: What stood before this, oldest first.
+        entered: The speaker of `line` typed this item, and no LLM wrote it.
+        revised: Where the meeting later changed an item that is still listed.
     """
 
     text: str
-    owner: str | None = None
-    owner_id: str | None = None
+    owners: tuple[Owner, ...] = ()
     due: str | None = None
+    points: tuple["Item", ...] = ()
+    replaces: tuple["Item", ...] = ()
+    entered: bool = False
     revised: Citation | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def owner(self) -> str | None:
+        return ", ".join(each.name for each in self.owners) or None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def owner_id(self) -> str | None:
+        """The owner's id, if the task is one attendee's alone."""
+        return (self.owners[0].id or None) if len(self.owners) == 1 else None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_single_owner(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("owner") and "owners" not in data:
+            return data | {"owners": [{"name": data["owner"], "id": data.get("owner_id")}]}
+        return data
 
 
 class Highlight(Citation):
-    """A sentence that sounds like a decision or a commitment, by its wording alone."""
+    """A sentence picked by its wording alone. Only minutes stored by 0.1.0 have any."""
 
     kind: Literal["decision", "commitment"]
 
@@ -101,6 +154,7 @@ class Minutes(_Record):
     duration_s: float
     speech_model: str | None = None
     llm: str | None = None
+    language: str = "en"
     metadata: dict[str, JsonValue] = {}
     audio: str | None = None
     attendees: tuple[Attendee, ...] = ()
@@ -112,8 +166,14 @@ class Minutes(_Record):
     highlights: tuple[Highlight, ...] = ()
     rejected: dict[Fault, int] = {}
     failed_parts: tuple[FailedPart, ...] = ()
+    unreconciled: str | None = None
     gaps: tuple[TranscriptGap, ...] = ()
     lines: tuple[Line, ...] = ()
+
+    @property
+    def notes_failure(self) -> str | None:
+        """Why the LLM's notes are incomplete, if they are."""
+        return self.failed_parts[0].reason if self.failed_parts else self.unreconciled
 
     @field_validator("audio")
     @classmethod

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from ...core.exports import one_line
 from ...core.text import UNSPACED
-from .model import SECTIONS, Item, Minutes
+from .model import SECTIONS, Item, Minutes, Owner
 
 
 def rename_speakers(minutes: Minutes, names: Mapping[str, str]) -> Minutes:
@@ -28,8 +28,14 @@ def rename_speakers(minutes: Minutes, names: Mapping[str, str]) -> Minutes:
     reword = _replacer({each.name: new[each.id] for each in minutes.attendees})
 
     def renamed(item: Item) -> Item:
-        owner = new[item.owner_id] if item.owner_id else item.owner
-        return item.model_copy(update={"text": reword(item.text), "owner": owner})
+        return item.model_copy(
+            update={
+                "text": reword(item.text),
+                "owners": tuple(Owner(name=new[e.id], id=e.id) if e.id else e for e in item.owners),
+                "points": tuple(map(renamed, item.points)),
+                "replaces": tuple(map(renamed, item.replaces)),
+            }
+        )
 
     return minutes.model_copy(
         update={

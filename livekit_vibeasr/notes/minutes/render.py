@@ -4,25 +4,24 @@ import base64
 import hashlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from ...core.exports import one_line
-from .model import SECTIONS, Line, Minutes, TranscriptGap
+from ...core.transcript import EVERYONE, Spans
+from .labels import labels_in
+from .model import SECTIONS, Item, Line, Minutes, Owner, TranscriptGap
 
 _COLOURS = 8
 _TICKS_S = (5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
-_FAULTS = {
-    "quote": "with no quote found in the lines cited",
-    "lines": "citing no real line",
-    "owner": "with an owner who is not in the lines cited",
-    "due": "with a due date that is not in the lines cited",
-    "malformed": "in the wrong form",
-}
+_GAPS_SHOWN = 3
+"""More gaps than this would push the outcome off the first screen, so the shorter ones fold."""
+
 # Inline syntax, what starts a list or a rule, and what some viewers turn into a link.
 _MARKDOWN_SYNTAX = re.compile(
     r"[\\`*_\[\]<>&~|#$@{]|^[-+=]|(?<=\d)[.)](?= |$)|:(?=//)|(?<=www)\.", re.IGNORECASE
@@ -34,9 +33,14 @@ class _AttendeeView:
     """All the attendees with one name, as the page shows them."""
 
     name: str
-    colour: int
+    number: int
     talk_s: float = 0.0
     lines: list[Line] = field(default_factory=list)
+    gaps: list[TranscriptGap] = field(default_factory=list)
+
+    @property
+    def colour(self) -> int:
+        return self.number % _COLOURS
 
 
 def to_markdown(minutes: Minutes) -> str:
@@ -48,7 +52,7 @@ def to_html(minutes: Minutes) -> str:
     style, script = ((templates / name).read_text("utf-8") for name in ("page.css", "page.js"))
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
-        "media-src 'self' file:; img-src data:; base-uri 'none'; form-action 'none'"
+        "media-src 'self' file: blob:; img-src data:; base-uri 'none'; form-action 'none'"
     )
     page = _html.get_template("minutes.html.j2")
     return page.render(_view(minutes), style=style, script=script, policy=policy)
@@ -69,33 +73,64 @@ def length(duration_s: float) -> str:
 
 
 def _view(minutes: Minutes) -> dict[str, Any]:
-    people: dict[str, _AttendeeView] = {}
-    for each in minutes.attendees:
-        person = people.setdefault(each.name, _AttendeeView(each.name, len(people) % _COLOURS))
-        person.talk_s += each.talk_s
-    by_id = {each.id: people[each.name] for each in minutes.attendees}
-    for line in minutes.lines:
-        by_id[line.speaker_id].lines.append(line)
-    rows: list[Line | TranscriptGap] = [*minutes.lines, *minutes.gaps]
+    labels = labels_in(minutes.language)
+    by_id = _people(minutes)
+    people = list({person.name: person for person in by_id.values()}.values())
+    rows: list[Line | TranscriptGap] = [*minutes.gaps, *minutes.lines]
     span_s = max(minutes.duration_s, 1.0)
     fitting = (step for step in _TICKS_S if span_s / step <= 6)
     tick_s = next(fitting, 3600 * math.ceil(span_s / 6 / 3600))
-    sections = {key.replace("_", " ").capitalize(): getattr(minutes, key) for key in SECTIONS}
-    sections = {heading: items for heading, items in sections.items() if items}
+    gaps = list(enumerate(minutes.gaps, 1))
+    longest = sorted(gaps, key=lambda pair: pair[1].start_s - pair[1].end_s)[:_GAPS_SHOWN]
+    sections = [key for key in SECTIONS if getattr(minutes, key)]
     return {
         "minutes": minutes,
+        "labels": labels,
         "date": f"{minutes.started_at:%Y-%m-%d %H:%M} {_zone(minutes)}",
-        "people": sorted(people.values(), key=lambda person: -person.talk_s),
+        "people": sorted(people, key=lambda person: -person.talk_s),
         "person_of": by_id,
-        "all_talk_s": sum(person.talk_s for person in people.values()) or 1.0,
+        "all_talk_s": sum(person.talk_s for person in people) or 1.0,
         "span_s": span_s,
         "ticks_s": range(0, math.ceil(span_s * 0.92), tick_s),
         "notices": list(_notices(minutes)),
+        "missing_s": Spans((e.start_s, e.end_s) for e in minutes.gaps).covered_s(0.0, math.inf),
+        "longest_gaps": [pair for pair in gaps if pair in longest],
+        "other_gaps": [pair for pair in gaps if pair not in longest],
         "sections": sections,
+        "actions": _by_owner(minutes.action_items, labels),
         "quotes": _quotes(minutes, has_notes=bool(sections)),
         "rows": sorted(rows, key=lambda row: row.start_s),
-        "marks_live": not all(line.live for line in minutes.lines),
+        "marks_live": not all(line.live for line in minutes.lines if not line.typed),
+        "num_rejected": sum(minutes.rejected.values()),
     }
+
+
+def _people(minutes: Minutes) -> dict[str, _AttendeeView]:
+    by_name: dict[str, _AttendeeView] = {}
+    for each in minutes.attendees:
+        by_name.setdefault(each.name, _AttendeeView(each.name, len(by_name))).talk_s += each.talk_s
+    by_id = {each.id: by_name[each.name] for each in minutes.attendees}
+    for line in minutes.lines:
+        if not line.typed:
+            by_id[line.speaker_id].lines.append(line)
+    for person in by_name.values():
+        person.gaps = [
+            gap for gap in minutes.gaps if not gap.speaker_id or by_id.get(gap.speaker_id) is person
+        ]
+    return by_id
+
+
+def _by_owner(actions: Iterable[Item], labels: dict[str, str]) -> dict[str, list[Item]]:
+    """A shared task is listed once, under all its owners. Tasks that nobody has come last."""
+
+    def name_of(owner: Owner) -> str:
+        return labels["everyone"] if owner.id == EVERYONE.id else owner.name
+
+    groups: dict[str, list[Item]] = {}
+    for item in sorted(actions, key=lambda item: not item.owners):
+        names = ", ".join(sorted(set(map(name_of, item.owners))))
+        groups.setdefault(names or labels["no_owner"], []).append(item)
+    return groups
 
 
 def _zone(minutes: Minutes) -> str:
@@ -105,7 +140,7 @@ def _zone(minutes: Minutes) -> str:
 
 
 def _quotes(minutes: Minutes, *, has_notes: bool) -> dict[str, list[Any]]:
-    """Quotes stand in wherever the LLM's notes are missing."""
+    """In minutes that 0.1.0 stored, quotes stand in wherever the LLM's notes are missing."""
     failed = [range(part.first_line, part.last_line + 1) for part in minutes.failed_parts]
     quotes: dict[str, list[Any]] = {"decision": [], "commitment": []}
     for each in minutes.highlights:
@@ -115,23 +150,29 @@ def _quotes(minutes: Minutes, *, has_notes: bool) -> dict[str, list[Any]]:
 
 
 def _notices(minutes: Minutes) -> Iterator[str]:
+    """For the people who met. The operator finds the cause of a failure in minutes.json."""
     if minutes.status == "live":
-        yield "These minutes come from the live transcript. The offline pass has not replaced them."
+        yield "This is a draft from the live captions. A more careful transcript will replace it."
     elif minutes.status == "failed":
-        yield f"The offline pass failed: {minutes.failure or 'no reason was given'}"
+        yield (
+            "The more careful transcript could not be finished, so this one may have more "
+            "mistakes. Whoever runs the note-taker can try again."
+        )
     elif kept := sum(line.live for line in minutes.lines):
-        yield f"The offline pass left {_count(kept, 'line')} with the live text."
-    if minutes.gaps:
-        yield f"The transcript has {_count(len(minutes.gaps), 'gap')}, marked in place."
+        lines = "1 line is" if kept == 1 else f"{kept} lines are"
+        yield f"{lines} from the live captions, and may have more mistakes."
     for part in minutes.failed_parts:
-        yield f"There are no notes on lines {part.first_line} to {part.last_line}: {part.reason}."
-    if total := sum(minutes.rejected.values()):
-        faults = (f"{n} {_FAULTS[fault]}" for fault, n in minutes.rejected.items())
-        yield f"Left out {_count(total, 'item')} that the LLM wrote: {', '.join(faults)}."
+        lines_of_part = minutes.lines[part.first_line - 1 : part.last_line]
+        start_s, end_s = lines_of_part[0].start_s, max(line.end_s for line in lines_of_part)
+        yield f"There are no notes from {clock(start_s)} to {clock(end_s)}: {_plain(part.reason)}."
+    if minutes.unreconciled:
+        yield f"Some notes may be repeated or out of date: {minutes.unreconciled}."
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def _plain(reason: str) -> str:
+    """Stored reasons can hold our own name for the second transcription, or an exception's."""
+    reason = reason.replace("the offline pass", "the transcription after the meeting")
+    return re.sub(r" \(\w+(?:Error|Exception)\)", "", reason)
 
 
 def _digest(text: str) -> str:
@@ -139,6 +180,9 @@ def _digest(text: str) -> str:
 
 
 def _markdown_text(value: object) -> str:
+    """Escape everything but a macro's output, which the template marks as safe."""
+    if isinstance(value, Markup):
+        return str(value)
     return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", one_line(str(value)))
 
 
@@ -150,5 +194,5 @@ _html = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_html.filters |= {"clock": clock, "span": length}
+_html.filters |= {"clock": clock, "span": length, "plain": _plain}
 _markdown = _html.overlay(autoescape=False, finalize=_markdown_text)

@@ -17,9 +17,23 @@ _FILLERS = frozenset(
     觉 得 有 在 不 没 么 什 样 谢""".split()
 )
 
+HESITATIONS = frozenset("ah eh er erm hm hmm mm oh uh um 呃 啊".split())
+_BACKCHANNELS = HESITATIONS | frozenset(
+    "alright and but huh kay mhm ok okay right so sure well yeah yep yes yup 嗯 哦 好 对".split()
+)
+
+
+def is_backchannel(phrase: Sequence[str]) -> bool:
+    """Such as "Mm-hmm" and "Yeah, okay". A "no" is not one."""
+    return _BACKCHANNELS.issuperset(phrase)
+
+
+def content_of(phrase: Sequence[str]) -> set[str]:
+    return set(phrase) - _FILLERS
+
 
 def has_content(phrase: Sequence[str]) -> bool:
-    return not _FILLERS.issuperset(phrase)
+    return bool(content_of(phrase))
 
 
 def is_evidence(phrase: Sequence[str]) -> bool:

@@ -187,4 +187,5 @@ class State(Stored):
 
     finished_at: AwareDatetime | None = None
     undelivered: bool = False
+    notes_owed: bool = False
     names: dict[str, str] = {}

@@ -1,7 +1,9 @@
 """A made-up meeting, and an LLM that replies from a script."""
 
 import json
+import re
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, llm
 
@@ -20,6 +22,12 @@ TALK = [
     (ANA, "Who tells the customers? Legal has to approve the 1.5 percent discount."),
 ]
 MARKUP = """</script><img src=x onerror="document.title=1"> **a** [b](c) | `d` &amp; {{ 7 }}'"""
+
+
+class Row(NamedTuple):
+    number: int
+    label: str
+    text: str
 
 
 def minutes_of(talk=TALK, **options):
@@ -46,19 +54,32 @@ async def with_markup(text):
         failure=text,
         speech_model=text,
         gaps=[Gap(Speaker("eve", ""), 5, 6, "", text)],
+        chat=[Utterance("typed", Speaker("eve", text), f"/action {text}", 7, 7)],
     )
-    action = entry(f"{text} note", [1], speech)
-    return await summarize(minutes, Replier({"action_items": [action]}))
+    note = entry(f"{text} note", [1], speech)
+    reply = {
+        "summary": [note],
+        "decisions": [note | {"text": f"{text} decided", "replaces": [note]}],
+        "action_items": [note | {"text": f"{text} task", "due": "plan"}],
+        "topics": [note | {"points": [note]}],
+    }
+    return await summarize(minutes, Replier(reply))
+
+
+def rows_of(data):
+    """Return a request's numbered rows: each has a number, a speaker or a kind, and text."""
+    rows = re.findall(r"^(\d+) (.*?): (.*)$", data, re.MULTILINE)
+    return [Row(int(number), label, text) for number, label, text in rows]
 
 
 class Replier(llm.LLM):
-    """Gives the rows of each request to `answer`, which returns text or JSON, or raises."""
+    """Gives each request's rules and rows to `answer`, which returns text or JSON, or raises."""
 
     model = "scripted"
 
     def __init__(self, answer):
         super().__init__()
-        self.answer = answer if callable(answer) else lambda rows: answer
+        self.answer = answer if callable(answer) else lambda rules, rows: answer
         self.requests = []
 
     def chat(self, *, chat_ctx, conn_options=DEFAULT_API_CONNECT_OPTIONS, **_):
@@ -68,8 +89,8 @@ class Replier(llm.LLM):
 
 class _Reply(llm.LLMStream):
     async def _run(self):
-        rows = self._chat_ctx.items[-1].text_content.splitlines()
-        reply = self._llm.answer([json.loads(row) for row in rows])
+        rules, data = (message.text_content for message in self._chat_ctx.items)
+        reply = self._llm.answer(rules, rows_of(data))
         text = reply if isinstance(reply, str) else json.dumps(reply)
         for piece in (text[:10], text[10:]):
             self._event_ch.send_nowait(llm.ChatChunk(id="", delta=llm.ChoiceDelta(content=piece)))

@@ -3,6 +3,7 @@ import pytest
 from livekit_vibeasr import Gap, Speaker, Utterance
 from livekit_vibeasr.core.transcript import EVERYONE
 from livekit_vibeasr.notes.minutes import build_minutes, rename_speakers, summarize
+from livekit_vibeasr.notes.minutes.labels import labels_in
 
 from .meeting import ANA, BEN, MEI, STARTED, Replier, entry, minutes_of
 
@@ -61,30 +62,80 @@ def test_audio_outside_the_folder_is_refused(audio):
         minutes_of(audio=audio)
 
 
-def test_highlights_quote_the_sentences_that_sound_like_decisions_and_commitments():
-    assert [(each.kind, each.line, each.quote) for each in minutes_of().highlights] == [
-        ("decision", 3, "Then we agreed to move the launch to Friday."),
-        ("commitment", 5, "I'll send the results by Thursday noon."),
-        ("decision", 6, "我们决定用Kubernetes部署新版本。"),
-        ("commitment", 6, "我来写迁移文档，下周三之前完成。"),
-    ]
+def chat(*messages):
+    return [Utterance(f"m{n}", who, text, 11 + n, 11 + n) for n, (who, text) in enumerate(messages)]
+
+
+def test_nothing_is_guessed_from_wording():
+    minutes = minutes_of()
+    assert not (minutes.highlights or minutes.decisions or minutes.action_items)
+
+
+def test_a_typed_message_is_a_line_in_its_place_but_no_talk_time():
+    minutes = minutes_of(chat=chat((Speaker("zoe", "Zoe"), "See the dashboard")), status="live")
+    line = minutes.lines[3]
+    assert (line.speaker, line.typed, line.live) == ("Zoe", True, False)
+    assert {each.name: each.talk_s for each in minutes.attendees}["Zoe"] == 0
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("task", "owner"),
     [
-        "Have we decided on the vendor?",
-        "We haven't decided on the vendor.",
-        "I will not sign the contract.",
-        "I'll be honest, the demo was slow.",
-        "I will.",
-        "我们还没决定发布日期。",
-        "我不同意这个方案。",
-        "对我来说这个太贵了。",
+        ("Book the room", "李梅"),
+        ("Benchmark the cache", "李梅"),
+        ("@ben book the room", "Ben"),
+        ("Ana to book the room", "Ana Ruiz"),
+        ("Ana Ruiz: book the room", "Ana Ruiz"),
     ],
 )
-def test_questions_and_refusals_are_not_highlighted(text):
-    assert not minutes_of([(ANA, text)]).highlights
+def test_a_typed_task_is_its_authors_unless_it_names_someone(task, owner):
+    [item] = minutes_of(chat=chat((MEI, f"/action {task}"))).action_items
+    assert (item.text, item.owner, item.entered, item.line) == (task, owner, True, 4)
+
+
+def test_only_a_typed_command_with_text_is_an_item():
+    messages = chat((BEN, "/decision"), (BEN, "/decisions are hard"), (BEN, "/Decision Ship it"))
+    minutes = minutes_of([(ANA, "/decision Spoken")], chat=messages)
+    assert [item.text for item in minutes.decisions] == ["Ship it"]
+
+
+async def test_entered_items_outlast_the_llm_and_are_not_listed_twice():
+    minutes = minutes_of(chat=chat((BEN, "/decision Ship from the main branch")))
+    own = entry("They ship from main", [4], "Ship from the main branch")
+    later = entry("Use Kubernetes", [7], "决定用Kubernetes部署", replaces=[own])
+
+    noted = await summarize(minutes, Replier({"decisions": [own, later]}))
+    failed = await summarize(noted, Replier("No."))
+
+    assert [(e.text, e.entered, e.replaces) for e in noted.decisions] == [
+        ("Ship from the main branch", True, ()),
+        ("Use Kubernetes", False, ()),
+    ]
+    assert noted.decisions[0].revised.line == 7
+    assert failed.decisions == minutes.decisions
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "speech"),
+    [
+        ("zh", "简体中文", "我们下周发布这个版本，你觉得有问题吗？"),
+        ("en", "British English", "I think that we should ship it this week."),
+        ("fr", "français", "Je pense que nous devons livrer la version dans une semaine."),
+        ("de", "German", "Ich denke, wir sollten die Version nicht vor Freitag ausliefern."),
+        ("it", "it-IT", "Penso che non abbiamo tempo per questo rilascio."),
+        ("ja", "Japanese", "来週このバージョンをリリースしたいと思います。"),
+        ("ko", "ko", "그럼 제가 다음 주에 새 버전을 배포하겠습니다."),
+        ("pt", "Brazilian Portuguese", "Então eu acho que não temos tempo para isso."),
+        ("ru", "Русский", "Я думаю, что мы выпустим это в пятницу."),
+        ("es", "Spanish", "Creo que el lanzamiento es el viernes, pero no hay tiempo."),
+        ("en", "Welsh", "Myślę, że wydamy nową wersję dopiero jutro."),
+    ],
+)
+async def test_headings_follow_the_language_that_is_set_or_else_spoken(code, name, speech):
+    assert minutes_of([(ANA, speech)]).language == code
+    assert minutes_of(language=name).language == code
+    assert (await summarize(minutes_of(), Replier({"summary": []}), language=name)).language == code
+    assert labels_in(code).keys() == labels_in("en").keys()
 
 
 async def test_renaming_reaches_everything_but_what_was_said():
@@ -98,6 +149,19 @@ async def test_renaming_reaches_everything_but_what_was_said():
     assert item.quote == "Ben, please rerun the load test."
     assert after.attendees[1].name == after.lines[1].speaker == r"Bo \1"
     assert [line.text for line in after.lines] == [line.text for line in before.lines]
+
+
+async def test_renaming_reaches_shared_tasks_points_and_history():
+    note = entry("Ben reruns it", [3], "rerun the load test")
+    reply = {
+        "decisions": [entry("Friday", [3], "move the launch", replaces=[note])],
+        "action_items": [note | {"owners": ["Ana", "Ben"]}],
+        "topics": [note | {"points": [note | {"text": "Ben tests"}]}],
+    }
+    after = rename_speakers(await summarize(minutes_of(), Replier(reply)), {"Ben": "Bo"})
+    assert after.action_items[0].owner == "Ana Ruiz, Bo"
+    assert after.decisions[0].replaces[0].text == "Bo reruns it"
+    assert after.topics[0].points[0].text == "Bo tests"
 
 
 async def test_names_can_be_swapped_and_a_longer_name_is_spared():

@@ -35,7 +35,7 @@ def test_a_quote_is_shown_as_the_whole_sentence_that_was_spoken(lines, quote, sh
     ("lines", "quote"),
     [
         ([3], "move the launch to Monday"),
-        ([2], "move the launch to Friday"),
+        ([7], "move the launch to Friday"),
         ([2], "twice, so we can"),
         ([2], "oad test failed twice"),
         ([7], "approve the 1"),
@@ -46,7 +46,7 @@ def test_a_quote_is_shown_as_the_whole_sentence_that_was_spoken(lines, quote, sh
         ([2, 5], "ship on Tuesday. I'll send"),
     ],
 )
-def test_a_quote_that_was_not_said_in_the_cited_lines_is_rejected(lines, quote):
+def test_a_quote_that_was_not_said_near_the_cited_lines_is_rejected(lines, quote):
     assert fault(lines, quote) == "quote"
 
 
@@ -55,9 +55,33 @@ def test_a_trivial_quote_proves_nothing(quote):
     assert fault([2, 4, 6], quote) == "quote"
 
 
-@pytest.mark.parametrize("lines", [[], [0], [-1], [99], [3, 99]])
-def test_invented_line_numbers_are_rejected(lines):
+@pytest.mark.parametrize("lines", [[0], [99]])
+def test_a_short_quote_with_invented_line_numbers_is_rejected(lines):
     assert fault(lines, "move the launch to Friday") == "lines"
+
+
+@pytest.mark.parametrize(
+    ("lines", "quote", "expected"),
+    [
+        ([4], "move the launch", (3, 4)),
+        ([3, 99], "move the launch", (3,)),
+        ("1-2", "move the launch", (1, 2, 3)),
+        ([7], "agreed to move the launch to Friday", (3,)),
+        ([], "agreed to move the launch to Friday", (3,)),
+    ],
+)
+def test_wrong_line_numbers_are_repaired(lines, quote, expected):
+    item = check(lines, quote)
+    assert (item.line, item.lines) == (3, expected)
+
+
+def test_words_that_were_said_twice_are_taken_from_the_line_cited():
+    assert check([3], "ship the build", [(ANA, "We ship the build.")] * 4).line == 3
+
+
+def test_a_quote_may_leave_out_hesitations_and_a_listeners_noises():
+    talk = [(ANA, "We we ship, um, the"), (BEN, "Mm-hmm."), (ANA, "new build.")]
+    assert check([1], "we ship the new build", talk).quote == "We we ship, um, the new build."
 
 
 def test_a_quote_may_run_on_into_the_speakers_next_line():
@@ -88,32 +112,60 @@ def test_an_owner_speaks_or_is_named_in_the_cited_lines(lines, quote, owner, exp
     assert (item.owner, item.owner_id) == expected
 
 
-@pytest.mark.parametrize("owner", ["Zoe", "Ana Ruiz", "李梅", "Ben Carter", "Ben and Zoe"])
-def test_an_invented_owner_is_rejected(owner):
-    assert fault([5], "send the results", owner=owner) == "owner"
+@pytest.mark.parametrize("owner", ["Zoe", "Ana Ruiz", "李梅", "Ben Carter", "everyone"])
+def test_an_invented_owner_is_left_blank(owner):
+    assert check([5], "send the results", owner=owner).owners == ()
+
+
+@pytest.mark.parametrize(
+    ("owners", "expected"),
+    [
+        (["Ana", "Ben"], [("Ana Ruiz", "ana"), ("Ben", "ben")]),
+        ("Ana and Ben", [("Ana Ruiz", "ana"), ("Ben", "ben")]),
+        ("Zoe, Ben, and ben", [("Ben", "ben")]),
+    ],
+)
+def test_each_of_several_owners_is_checked(owners, expected):
+    item = check([3], "rerun the load test", owners=owners)
+    assert [(each.name, each.id) for each in item.owners] == expected
+
+
+@pytest.mark.parametrize("owner", ["everyone", "All", "the whole team", "alle"])
+def test_a_task_can_be_everyones(owner):
+    item = check([1], "read the draft", [(ANA, "Could you all read the draft?")], owner=owner)
+    assert (item.owner, item.owner_id) == ("Everyone", None)
+
+
+def test_whoever_says_yes_to_a_task_can_own_it():
+    talk = [(ANA, "Could you send the results?"), (BEN, "Yeah, sure.")]
+    assert check([1], "send the results", talk, owner="Ben").owner_id == "ben"
 
 
 def test_a_name_that_is_also_a_word_is_not_vouched_for_by_that_word():
     talk = [(ANA, "I will send the results."), (Speaker("will", "Will"), "Thanks.")]
     asked = [(ANA, "Will, send the results."), *talk]
     assert check([1], "send the results", asked, owner="Will").owner_id == "will"
-    assert fault([1], "send the results", talk, owner="Will") == "owner"
+    assert check([1], "send the results", talk, owner="Will").owner is None
 
 
 def test_a_shared_first_name_does_not_pick_one_of_its_bearers():
     talk = [(BEN, "Ana, send the results."), (ANA, "Me?"), (Speaker("lee", "Ana Lee"), "Me?")]
-    assert fault([1], "send the results", talk, owner="Ana Lee") == "owner"
+    assert check([1], "send the results", talk, owner="Ana Lee").owner is None
     assert check([1], "send the results", talk, owner="Ana").owner_id is None
 
 
 def test_citing_every_line_does_not_vouch_for_an_owner():
     talk = [(BEN, "I'll send the results."), *[(BEN, "More.")] * 10, (ANA, "Bye.")]
-    assert fault(list(range(1, 13)), "send the results", talk, owner="Ana Ruiz") == "owner"
+    assert check(list(range(1, 13)), "send the results", talk, owner="Ana Ruiz").owner is None
 
 
-def test_a_due_date_must_have_been_spoken():
+def test_a_due_date_that_was_not_spoken_is_left_blank():
     assert check([5], "send the results", due="Thursday noon").due == "Thursday noon"
     assert check([6], "我来写迁移文档", due="下周三").due == "下周三"
-    assert check([5], "send the results", due="none").due is None
-    for due in ("Friday", "2026-03-05", "by"):
-        assert fault([5], "send the results", due=due) == "due"
+    for due in ("none", "Monday", "next Thursday", "2026-03-05", "by"):
+        assert check([5], "send the results", due=due).due is None
+
+
+def test_a_deadline_may_have_been_corrected():
+    talk = [(BEN, "I'll send the results by the end of the month."), (ANA, "Of June, you mean.")]
+    assert check([1], "send the results", talk, due="end of June").due == "end of June"

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from livekit_vibeasr import Gap, Speaker
+from livekit_vibeasr import Gap, Speaker, Utterance
 from livekit_vibeasr.notes.minutes import (
     load_minutes,
     rename_speakers,
@@ -17,7 +17,7 @@ from livekit_vibeasr.notes.minutes import (
 )
 from livekit_vibeasr.notes.minutes.render import to_html, to_markdown
 
-from .meeting import MARKUP, Replier, entry, minutes_of, with_markup
+from .meeting import BEN, MARKUP, Replier, entry, minutes_of, with_markup
 
 
 def contents(folder):
@@ -72,11 +72,12 @@ def test_readers_are_told_what_the_minutes_lack(render):
     gap = Gap(Speaker("ben", ""), 61, 3700, "", "paused")
     started_at = datetime(2026, 3, 4, 9, 30, tzinfo=timezone(timedelta(hours=8)))
     text = render(minutes_of(gaps=[gap], kept_live={"u1"}, started_at=started_at))
-    for fact in ("09:30 UTC+08:00", "1 h 1 min", "from 1:01 to 1:01:40", "left 1 line with"):
+    for fact in ("09:30 UTC+08:00", "1 h 1 min", "1 line is from the live", "Notes need an LLM"):
         assert fact in text
-    assert "Quotes that sound like decisions" in text
-    assert "from the live transcript" in render(minutes_of(status="live"))
-    assert "failed: no server" in render(minutes_of(status="failed", failure="no server"))
+    top, transcript = text.split("Morning.")
+    assert "Missing from the transcript: 1 h 0 min" in top
+    assert "1:01–1:01:40" in top and "1:01–1:01:40" in transcript
+    assert "a draft from the live captions" in render(minutes_of(status="live"))
     assert "Nobody was heard" in render(minutes_of([]))
 
 
@@ -100,10 +101,48 @@ def test_any_name_and_speech_read_the_same_after_markdown(text):
     assert "".join(token.content for token in inline[0].children) == f"1 0:00 {plain}: {plain}"
 
 
-async def test_notes_replace_the_quotes():
-    reply = {"decisions": [entry("Friday", [3], "move the launch")]}
+def test_a_typed_line_is_marked_in_every_file(tmp_path):
+    save_minutes(minutes_of(chat=[Utterance("m", BEN, "/decision Ship it", 11, 11)]), tmp_path)
+
+    files = contents(tmp_path)
+    assert "- Ship it *(Entered by Ben)* (0:11, line 4)" in files["minutes.md"]
+    assert "**Ben:** /decision Ship it *(typed)*" in files["minutes.md"]
+    assert files["minutes.html"].count('<span class="tag">typed</span>') == 1
+    assert [line["typed"] for line in json.loads(files["minutes.json"])["lines"]].count(True) == 1
+    for name in ("transcript.srt", "transcript.vtt", "transcript.seglst.json"):
+        assert files[name].count("Ben (typed)") == 1
+
+
+async def test_markdown_gives_the_outcome_first_and_tasks_by_owner():
+    old = entry("Ship on Tuesday", [2], "ship on Tuesday")
+    reply = {
+        "topics": [entry("Date", [1], "the launch date", points=[old | {"text": "Tests failed"}])],
+        "decisions": [entry("Ship on Friday", [3], "move the launch", replaces=[old])],
+        "action_items": [
+            entry("Tell customers", [7], "tells the customers"),
+            entry("Rerun", [3], "rerun the load test", owners=["Ben"]),
+            entry("Send", [5], "send the results", owners=["Ben"], due="Thursday"),
+        ],
+        "summary": [entry("The launch slips.", [3], "move the launch")],
+    }
     page = to_markdown(await summarize(minutes_of(), Replier(reply)))
-    assert "## Decisions" in page and "Quotes that sound" not in page
+
+    assert [row for row in page.partition("## Attendees")[0].splitlines() if row][2:] == [
+        "## Overview",
+        "The launch slips. (0:10, line 3)",
+        "## Decisions",
+        "- Ship on Friday (0:10, line 3)",
+        "  - Earlier: ~~Ship on Tuesday~~ (0:05, line 2)",
+        "## Action items",
+        "### Ben",
+        "- Rerun (0:10, line 3)",
+        "- Send **Due: Thursday** (0:20, line 5)",
+        "### No owner",
+        "- Tell customers (0:30, line 7)",
+        "## Topics",
+        "### Date (0:00, line 1)",
+        "- Tests failed (0:05, line 2)",
+    ]
 
 
 def test_the_drafts_that_a_kill_left_go_with_the_next_save(tmp_path):

@@ -1,84 +1,148 @@
-const all = (selector) => [...document.querySelectorAll(selector)];
-const search = document.getElementById("search");
-const timeline = document.getElementById("timeline");
+const byId = (id) => document.getElementById(id);
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const [search, speaker, pane, timeline] = ["search", "speaker", "lines", "timeline"].map(byId);
+const phone = matchMedia("(max-width: 860px)");
+const lines = all(".line");
+const spoken = all(".line:not(.typed)");
 const playheads = all(".playhead");
-const lines = all(".line").map((row) => {
-  const [name, speech] = [row.querySelector(".name"), row.querySelector("p")];
-  const [start, end] = [Number(row.dataset.start), Number(row.dataset.end)];
-  return { row, speech, start, end, speaker: name.textContent, text: speech.textContent };
-});
-let audio = document.querySelector("audio");
+const audio = document.querySelector("audio");
+const fileName = audio?.getAttribute("src").split("/").pop();
+
+const startOf = (line) => Number(line.dataset.start);
+const endOf = (line) => Number(line.dataset.end);
+const isShown = (element) => element.getClientRects().length > 0;
+const lineAt = (hash) => lines[Number(hash.replace("#line-", "")) - 1];
+
+// Searching
+
+const LOOK_ALIKES = { "’": "'", ß: "ss", æ: "ae", œ: "oe", ø: "o", ł: "l", đ: "d", ı: "i", ς: "σ" };
+const UNSPACED = "\\p{sc=Han}\\p{sc=Hiragana}\\p{sc=Katakana}\\p{sc=Hangul}\\p{sc=Thai}\\p{sc=Lao}";
+const texts = new Map();
+
+function fold(text) {
+  const bare = text.normalize("NFKD").toLowerCase().replace(/[\u0300-\u036f]/g, "");
+  return bare.replace(/[^ -~]/g, (letter) => LOOK_ALIKES[letter] ?? letter);
+}
+
+// A match begins a word, so that "Ana" finds neither "Dana" nor "manager".
+function patternFor(query) {
+  const literal = query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  const letter = `(?![${UNSPACED}])[\\p{L}\\p{N}]`;
+  const inWord = new RegExp(`^${letter}`, "u").test(query) ? `(?<!${letter})` : "";
+  return new RegExp(inWord + literal, "gu");
+}
+
+// Marks the matches in an element's text, and returns whether there are any.
+function mark(element, pattern) {
+  if (!texts.has(element)) texts.set(element, [element.textContent, fold(element.textContent)]);
+  const [text, folded] = texts.get(element);
+  const matches = pattern ? [...folded.matchAll(pattern)] : [];
+  if (!matches.length && !element.childElementCount) return false;
+  const origins = []; // For each place in `folded`, the place in `text`.
+  for (const { 0: letter, index } of text.matchAll(/./gsu)) {
+    origins.push(...Array(fold(letter).length).fill(index));
+  }
+  const pieces = [];
+  let from = 0;
+  for (const { 0: found, index } of matches) {
+    const [start, end] = [origins[index], origins[index + found.length] ?? text.length];
+    const textContent = text.slice(start, end);
+    pieces.push(text.slice(from, start), Object.assign(document.createElement("mark"), { textContent }));
+    from = end;
+  }
+  element.replaceChildren(...pieces, text.slice(from));
+  return matches.length > 0;
+}
+
+// Gaps stay in view: what is being looked for may have been said in one.
+function filter() {
+  const query = fold(search.value).trim().replace(/\s+/g, " ");
+  const pattern = query && patternFor(query);
+  const isFiltered = Boolean(query || speaker.value);
+  const holds = (elements) => elements.filter((each) => mark(each, pattern)).length > 0 || !query;
+  const isTheirs = ({ dataset }) =>
+    !speaker.value || (dataset.people ?? "").split(" ").some((e) => e === speaker.value || e === "all");
+  const keep = (element, is) => element.classList.toggle("unmatched", !is);
+  const anyKept = (selector, within) => all(selector, within).some((e) => !e.matches(".unmatched"));
+
+  const named = new Set(all(".group").filter((group) => holds(all("h3 .text", group))));
+  for (const each of all(".line, .note")) {
+    const isFound = holds(all(".text", each)) || named.has(each.closest(".group"));
+    keep(each, isFound && isTheirs(each));
+  }
+  for (const group of all(".group")) {
+    keep(group, anyKept(".note", group) || (named.has(group) && isTheirs(group)));
+  }
+  for (const section of all("#notes section")) keep(section, anyKept(".note, .group", section));
+  for (const line of all(".cited")) line.classList.remove("cited");
+  const count = all(".line:not(.unmatched)").length;
+  byId("matches").value = isFiltered ? `${count} / ${lines.length}` : "";
+}
+
+search.addEventListener("input", filter);
+speaker.addEventListener("change", filter);
+
+// Playing
+
 let stopAt = Infinity;
 let ownSeek = false;
+let followed = null;
 
-function filter() {
-  const query = search.value.trim().replace(/\s+/g, " ");
-  const literal = query.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replace(/['’]/g, "['’]");
-  const pattern = new RegExp(`(${literal})`, "iu");
-  for (const { row, speech, speaker, text } of lines) {
-    const pieces = query ? text.split(pattern) : [text];
-    row.hidden = pieces.length === 1 && !pattern.test(speaker);
-    if (pieces.length > 1 || speech.childElementCount) {
-      speech.replaceChildren(...pieces.map((piece, index) => (index % 2 ? marked(piece) : piece)));
-    }
-  }
-  for (const gap of all(".gap")) gap.hidden = Boolean(query);
-  const shown = lines.filter(({ row }) => !row.hidden).length;
-  document.getElementById("matches").value = query && `${shown} of ${lines.length}`;
+const canPlay = () => document.body.classList.contains("audible");
+
+function reveal(element) {
+  if (phone.matches) element.scrollIntoView({ block: "center" });
+  else pane.scrollTop = element.offsetTop - pane.clientHeight / 3;
 }
 
-function marked(textContent) {
-  return Object.assign(document.createElement("mark"), { textContent });
-}
-
-function show(line, cited = [line]) {
-  if (cited.some(({ row }) => row.hidden)) {
-    search.value = "";
-    filter();
-  }
-  for (const each of lines) each.row.classList.toggle("cited", cited.includes(each));
-  line.row.scrollIntoView({ block: "nearest" });
+// Whether any of a line can be seen, or with `whole` all of it.
+function isInView(line, whole = false) {
+  const box = line.getBoundingClientRect();
+  const top = phone.matches ? byId("bar").offsetHeight : pane.getBoundingClientRect().top;
+  const bottom = Math.min(pane.getBoundingClientRect().bottom, byId("player")?.offsetTop ?? innerHeight);
+  return whole ? box.top >= top && box.bottom <= bottom : box.bottom > top && box.top < bottom;
 }
 
 function play(from, to = Infinity) {
-  if (!audio) return;
+  if (!canPlay()) return;
   [stopAt, ownSeek] = [to, true];
   audio.currentTime = Math.max(0, from - 0.2);
   audio.play().catch(() => {}); // A later click interrupted it, or the file is gone.
 }
 
-function follow() {
+// The transcript follows the audio until the reader scrolls away. Seeking or playing brings it back.
+function follow(isAsked = false) {
   const now = audio.currentTime;
-  if (now > stopAt + 0.2) {
-    stopAt = Infinity;
-    audio.pause();
-  }
-  for (const { row, start, end } of lines) row.classList.toggle("playing", start <= now && now < end);
+  for (const line of spoken) line.classList.toggle("playing", startOf(line) <= now && now < endOf(line));
   for (const playhead of playheads) for (const x of ["x1", "x2"]) playhead.setAttribute(x, now);
+  const line = spoken.findLast((each) => startOf(each) <= now + 0.25 && isShown(each));
+  if (!line || (line === followed && !isAsked)) return;
+  if ((isAsked || (followed && isInView(followed))) && !isInView(line, true)) reveal(line);
+  followed = line;
 }
 
-function withoutAudio() {
-  audio = null;
-  document.body.classList.remove("audible");
-  document.getElementById("player").textContent = "The recording is not in this page's folder.";
+function cite(cited) {
+  for (const line of lines) line.classList.toggle("cited", cited.includes(line));
 }
-
-const lineAt = (hash) => lines[Number(hash.replace("#line-", "")) - 1];
 
 document.addEventListener("click", (event) => {
   const link = event.target.closest(".citation, .time");
   if (!link) return;
   const line = lineAt(link.hash);
   const cited = link.dataset.lines?.split(" ").map((number) => lines[number - 1]);
-  // On a phone the link itself scrolls, so that Back returns to the note.
-  if (!cited || !matchMedia("(max-width: 860px)").matches) {
+  cite(cited ?? [line]);
+  // On a phone only the link may scroll. If we did first, Back would return here and not to the note.
+  if (!cited || !phone.matches) {
     event.preventDefault();
     history.replaceState(null, "", link.hash);
+    if (cited) reveal(line);
   }
-  show(line, cited);
   let last = lines.indexOf(line);
   while (cited?.includes(lines[last + 1])) last += 1;
-  play(line.start, cited && Math.max(line.end, lines[last].end));
+  followed = line;
+  if (!(cited && line.matches(".typed"))) {
+    play(startOf(line), cited && Math.max(endOf(line), endOf(lines[last])));
+  }
 });
 
 timeline.addEventListener("click", (event) => {
@@ -86,19 +150,92 @@ timeline.addEventListener("click", (event) => {
   if (!lane) return;
   const box = lane.getBoundingClientRect();
   const at = ((event.clientX - box.left) / box.width) * timeline.dataset.span;
-  const distance = ({ start, end }) => Math.max(start - at, at - end);
-  const own = lines.filter(({ speaker }) => speaker === lane.dataset.person);
-  const line = own.reduce((best, each) => (distance(each) < distance(best) ? each : best));
-  show(line);
-  play(line.start);
+  const distance = (line) => Math.max(startOf(line) - at, at - endOf(line));
+  const own = spoken.filter((line) => line.dataset.people === lane.dataset.person);
+  followed = own.reduce((best, each) => (distance(each) < distance(best) ? each : best));
+  cite([followed]);
+  reveal(followed);
+  play(startOf(followed));
 });
 
-search.addEventListener("input", filter);
-audio?.addEventListener("timeupdate", follow);
-audio?.addEventListener("seeking", () => {
-  if (!ownSeek) stopAt = Infinity;
-  ownSeek = false;
+// A forwarded page finds its recording beside it. Failing that, the reader can pick the file.
+function onAudioError() {
+  const { code, message } = audio.error;
+  const hasNoDevice = /AUDIO_RENDERER|sink/i.test(message);
+  const isDamaged = code === MediaError.MEDIA_ERR_DECODE || /DEMUXER|decod|metadata/i.test(message);
+  let cause = `The recording was not found. Save ${decodeURIComponent(fileName)} beside this page, or choose it:`;
+  if (hasNoDevice) cause = "The recording is here, but this device has no sound output. Connect one and reload.";
+  else if (isDamaged) cause = "The recording is damaged, or this browser cannot play it. Choose another copy:";
+  else if (audio.getAttribute("src") !== `./${fileName}`) return audio.setAttribute("src", `./${fileName}`);
+  byId("trouble").firstChild.textContent = cause;
+  byId("trouble").lastChild.hidden = hasNoDevice;
+  setAudible(false);
+}
+
+function setAudible(is) {
+  document.body.classList.toggle("audible", is);
+  [audio.hidden, byId("trouble").hidden] = [!is, is];
+}
+
+if (audio) {
+  audio.addEventListener("timeupdate", () => {
+    if (audio.currentTime > stopAt + 0.2) {
+      stopAt = Infinity;
+      audio.pause();
+    }
+    follow();
+  });
+  audio.addEventListener("seeking", () => {
+    if (ownSeek) return;
+    stopAt = Infinity;
+    follow(true);
+  });
+  audio.addEventListener("seeked", () => setTimeout(() => (ownSeek = audio.seeking && ownSeek)));
+  audio.addEventListener("play", () => ownSeek || follow(true));
+  audio.addEventListener("loadedmetadata", () => (byId("recording").href = audio.src));
+  audio.addEventListener("error", onAudioError);
+  if (audio.error) onAudioError();
+  byId("trouble").lastChild.addEventListener("change", ({ target }) => {
+    if (!target.files.length) return;
+    audio.src = URL.createObjectURL(target.files[0]);
+    setAudible(true);
+  });
+}
+
+// Keys. The transcript is one Tab stop, and the arrows move inside it.
+
+function step(by) {
+  const shown = lines.filter(isShown);
+  const at = shown.indexOf(document.activeElement.closest(".line"));
+  const line = at < 0 ? (shown.find((each) => isInView(each, true)) ?? shown[0]) : shown[at + by];
+  line?.querySelector(".time").focus({ preventScroll: true });
+  if (line && !isInView(line, true)) reveal(line);
+}
+
+document.addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  if (event.ctrlKey || event.metaKey || event.altKey || target.matches("input, select, audio")) return;
+  const sideways = { ArrowLeft: -5, ArrowRight: 5 }[key];
+  const upOrDown = { ArrowUp: -1, ArrowDown: 1 }[key];
+  if (key === "/") search.focus();
+  else if (upOrDown && pane.contains(target)) step(upOrDown);
+  else if (sideways && canPlay()) audio.currentTime += sideways;
+  else if (key === " " && canPlay() && !target.matches("button, summary")) {
+    if (audio.paused) audio.play().catch(() => {});
+    else audio.pause();
+  } else return;
+  event.preventDefault();
 });
-audio?.addEventListener("error", withoutAudio);
-if (audio?.error) withoutAudio();
-if (lineAt(location.hash)) show(lineAt(location.hash));
+
+// Printing
+
+for (const button of all("#print-notes, #print-all")) {
+  button.addEventListener("click", () => {
+    document.body.classList.toggle("notes-only", button.id === "print-notes");
+    print();
+  });
+}
+addEventListener("beforeprint", () => byId("gaps")?.querySelector("details")?.setAttribute("open", ""));
+addEventListener("afterprint", () => document.body.classList.remove("notes-only"));
+
+if (lineAt(location.hash)) cite([lineAt(location.hash)]);
