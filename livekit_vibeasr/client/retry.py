@@ -46,7 +46,9 @@ class Backoff:
     def __init__(self, policy: RetryPolicy) -> None:
         self.failures = 0
         self._policy = policy
-        self._since = 0.0
+        self._failing_since = 0.0
+        self._was_queued = False
+        self._away_since = 0.0
 
     def reset(self) -> None:
         self.failures = 0
@@ -59,7 +61,11 @@ class Backoff:
         """
         policy = self._policy
         if not self.failures:
-            self._since = time.monotonic()
+            self._failing_since = time.monotonic()
+        if not self.failures or self._was_queued:
+            # A server with a full queue is running, so an outage is timed from after its answer.
+            self._away_since = time.monotonic()
+        self._was_queued = _is_queued(error)
         if not self._is_worth_another(error, reached):
             raise error
         pause_s = min(policy.first_pause_s * 2 ** min(self.failures, 16), policy.longest_pause_s)
@@ -70,7 +76,12 @@ class Backoff:
     def _is_worth_another(self, error: APIError, reached: bool) -> bool:
         if self._policy.must_be_running and not reached:
             return isinstance(error, ConnectionLost) and self.failures < FIRST_CONTACT_RETRIES
-        is_queued = isinstance(error, APIStatusError) and error.status_code == 429
-        patience_s = max(self._policy.patience_s, MAX_QUEUED_S if is_queued else 0.0)
-        in_time = time.monotonic() - self._since < patience_s
-        return patience_s == math.inf or (error.retryable and in_time)
+        if self._policy.patience_s == math.inf:
+            return True
+        if _is_queued(error):
+            return error.retryable and time.monotonic() - self._failing_since < MAX_QUEUED_S
+        return error.retryable and time.monotonic() - self._away_since < self._policy.patience_s
+
+
+def _is_queued(error: APIError) -> bool:
+    return isinstance(error, APIStatusError) and error.status_code == 429

@@ -46,6 +46,7 @@ class TrackTranscriber:
         self._shared_mic = options.shared_mic
         self._emit = emit
         self._live = live
+        self._logged_level = logging.NOTSET
         options = replace(options, recorded=not live)
         self.client = Transcriber(options, voices, self._handle, speaker=speaker, track_id=track_id)
         self.task = asyncio.create_task(self._run())
@@ -80,8 +81,10 @@ class TrackTranscriber:
             await self.client.aclose("the track was closed before the model server answered")
 
     def _report(self, error: APIError, begins_outage: bool) -> None:
-        if begins_outage:
-            level = logging.WARNING if error.retryable else logging.ERROR
+        """Log an outage once, and once more if it turns into a refusal that someone must mend."""
+        level = logging.WARNING if error.retryable else logging.ERROR
+        if begins_outage or level > self._logged_level:
+            self._logged_level = level
             logger.log(level, "Track %s: %s", self.track_id, error.message)
         self._emit("error", TrackError(self.speaker, self.track_id, error, error.retryable))
 

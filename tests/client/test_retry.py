@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 from types import SimpleNamespace
 
 import pytest
@@ -6,13 +7,16 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as PlainServer
 from livekit.agents import APIConnectionError, APIError, APIStatusError
 
+from livekit_vibeasr import RoomListener, Speaker
 from livekit_vibeasr.client import retry
 from livekit_vibeasr.core.protocol import STREAM_PATH, Ready
 from tests.faults.proxy import Proxy
-from tests.support.serving import retry_at_once, serve, tone_stt, transcribe
+from tests.support.listening import Heard
+from tests.support.serving import free_port, retry_at_once, serve, tone_stt, transcribe, until
 from tests.support.tones import ToneEngine, script
 
 AWAY = APIConnectionError("away")
+FULL = APIStatusError("full", status_code=429, retryable=True)
 
 
 @pytest.fixture
@@ -51,10 +55,49 @@ def test_only_a_live_track_never_gives_up_and_tries_again_after_a_refusal(clock)
 
 
 def test_the_final_pass_waits_an_hour_for_a_full_queue_and_half_a_minute_for_a_restart(clock):
-    full = APIStatusError("full", status_code=429, retryable=True)
-
-    assert 3600 <= sum(pauses(retry.FINAL_PASS, full, clock)) <= 3615
+    assert 3600 <= sum(pauses(retry.FINAL_PASS, FULL, clock)) <= 3615
     assert 30 <= sum(pauses(retry.FINAL_PASS, AWAY, clock)) <= 45
+
+
+def test_time_in_a_full_queue_does_not_shorten_the_wait_for_a_restart(clock):
+    backoff = retry.Backoff(retry.FINAL_PASS)
+    while clock.now_s < 300:
+        clock.now_s += backoff.next_pause_s(FULL)
+    restarted_at = clock.now_s
+
+    with pytest.raises(APIConnectionError):
+        for _ in range(100):
+            clock.now_s += backoff.next_pause_s(AWAY)
+
+    assert 30 <= clock.now_s - restarted_at <= 45
+
+
+def test_a_server_that_is_full_and_away_by_turns_is_given_up_after_an_hour(clock):
+    backoff = retry.Backoff(retry.FINAL_PASS)
+
+    with pytest.raises(APIError):
+        for error in [FULL, AWAY] * 1000:
+            clock.now_s += backoff.next_pause_s(error)
+
+    assert 3600 <= clock.now_s <= 3630
+
+
+async def test_a_refusal_that_follows_an_outage_is_logged_once(caplog, monkeypatch):
+    retry_at_once(monkeypatch)
+    monkeypatch.setattr(retry, "REFUSED_PAUSE_S", 0.005)
+    port = free_port()
+    listener = RoomListener(tone_stt(f"ws://127.0.0.1:{port}", api_key="wrong"))
+    errors = Heard(listener).events["error"]
+
+    async with contextlib.aclosing(listener):
+        listener.add_track(Speaker("ana", "Ana"), "TR_ana")
+        await until(lambda: len(errors) > 2)
+        async with serve(ToneEngine(), port, api_key="right"):
+            await until(lambda: sum(not error.recoverable for error in errors) > 2)
+            logged = [each for each in caplog.records if "TR_ana" in each.getMessage()]
+
+    assert [each.levelname for each in logged] == ["WARNING", "ERROR"]
+    assert "VIBEASR_API_KEY" in logged[1].getMessage()
 
 
 async def test_a_recording_gives_up_on_a_server_that_accepts_and_then_drops(clock, monkeypatch):
