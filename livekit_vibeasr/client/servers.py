@@ -1,7 +1,7 @@
 """Which model server to use, live and offline, and with which key."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 from yarl import URL
@@ -9,6 +9,8 @@ from yarl import URL
 from ..core.protocol import DEFAULT_PORT
 
 _SCHEMES = {"ws": "http", "wss": "https", "http": "http", "https": "https"}
+
+_LIVE_KEY_SETTING = "api_key= or VIBEASR_API_KEY"
 
 _USERS_KEY = "VIBEASR_USERS_API_KEY"
 """Holds the user's own `VIBEASR_API_KEY` while a private server's key takes its place."""
@@ -24,20 +26,25 @@ class Endpoint:
 
     url: URL = field(repr=False)
     api_key: str | None = field(repr=False)
-    key_setting: str = "api_key= or VIBEASR_API_KEY"
+    key_setting: str = _LIVE_KEY_SETTING
 
     @classmethod
-    def resolve(cls, url: str | None = None, api_key: str | None = None) -> Self:
+    def resolve(
+        cls,
+        url: str | None = None,
+        api_key: str | None = None,
+        key_setting: str = _LIVE_KEY_SETTING,
+    ) -> Self:
         """Return the live server. What is missing comes from the environment."""
         url = url or configured_url() or f"ws://127.0.0.1:{DEFAULT_PORT}"
         parsed = URL(url.strip())
         if parsed.scheme not in _SCHEMES or not parsed.host or parsed.user or parsed.password:
             raise ValueError(
                 f"the server's URL must look like ws://host:{DEFAULT_PORT} or wss://host, "
-                "with any key in api_key= or VIBEASR_API_KEY"
+                f"with any key in {key_setting}"
             )
         key = api_key or (os.environ.get("VIBEASR_API_KEY") if _is_private(parsed) else _user_key())
-        return cls(parsed, (key or "").strip() or None)
+        return cls(parsed, (key or "").strip() or None, key_setting)
 
     @classmethod
     def offline(cls, url: str | None = None, live: Self | None = None) -> Self | None:
@@ -48,8 +55,8 @@ class Endpoint:
         if not (url := url or os.environ.get("VIBEASR_OFFLINE_URL")):
             return None
         live_key = live.api_key if live and not _is_private(live.url) else None
-        server = cls.resolve(url, os.environ.get("VIBEASR_OFFLINE_API_KEY") or live_key)
-        return replace(server, key_setting="VIBEASR_OFFLINE_API_KEY")
+        setting = "VIBEASR_OFFLINE_API_KEY"
+        return cls.resolve(url, os.environ.get(setting) or live_key, setting)
 
     def at(self, path: str) -> URL:
         base = self.url.with_scheme(_SCHEMES[self.url.scheme])

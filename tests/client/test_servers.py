@@ -43,6 +43,11 @@ def test_a_private_servers_key_goes_to_no_other_server(users_key, monkeypatch):
     assert Endpoint.resolve(REMOTE).api_key == users_key
 
 
+def test_a_key_in_the_offline_servers_url_is_sent_to_its_own_variable():
+    with pytest.raises(ValueError, match="any key in VIBEASR_OFFLINE_API_KEY"):
+        Endpoint.offline("ws://me:key@gpu:8765")
+
+
 async def test_a_refusal_by_the_offline_server_names_its_own_variable():
     async with serve(ToneEngine(), api_key="right") as server:
         with pytest.raises(APIStatusError, match="VIBEASR_OFFLINE_API_KEY"):
