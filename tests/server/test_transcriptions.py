@@ -179,6 +179,7 @@ async def test_a_voice_encoder_that_cannot_load_is_named(offline):
     ("options", "code", "param"),
     [
         ({"file": b""}, "bad_audio", "file"),
+        ({"file": to_wav(np.ones(1, np.int16), 48_000)}, "bad_audio", "file"),
         ({"file": b"#EXTM3U\n#EXTINF:1,\nother.wav\n"}, "bad_audio", "file"),
         ({"response_format": "docx"}, "bad_value", "response_format"),
         ({"timestamp_granularities": ["letter"]}, "bad_value", "timestamp_granularities"),

@@ -23,6 +23,7 @@ IDLE_TIMEOUT_S = 20.0
 MIN_BYTES_PER_S = 4096
 """An upload ends once it has fallen `IDLE_TIMEOUT_S` behind this rate."""
 _CHECK_S = 0.2
+_NO_AUDIO: Pcm = np.zeros(0, np.int16)
 
 
 class TranscriptionForm(Message):
@@ -139,9 +140,9 @@ def _decode(file: BinaryIO, split: bool | None = None) -> list[UploadedAudio]:
         speakers = read_speakers(file, split=split)
     except AudioFileError as error:
         raise Rejection(400, "bad_audio", str(error), "file") from None
-    pieces: list[list[Pcm]] = [[] for _ in speakers]
+    pieces: list[list[Pcm]] = [[_NO_AUDIO] for _ in speakers]
     num_samples = 0
-    for blocks in itertools.zip_longest(*speakers, fillvalue=np.zeros(0, np.int16)):
+    for blocks in itertools.zip_longest(*speakers, fillvalue=_NO_AUDIO):
         for own, block in zip(pieces, blocks, strict=True):
             own.append(block)
             num_samples += len(block)
@@ -152,6 +153,8 @@ def _decode(file: BinaryIO, split: bool | None = None) -> list[UploadedAudio]:
             pieces.clear()
             file.seek(0)
             return _decode(file, split=False)
+    if not num_samples:
+        raise Rejection(400, "bad_audio", "the file has no sound that can be read", "file")
     return [
         UploadedAudio(np.concatenate(own), [range(*map(to_samples, s)) for s in speaker.damage])
         for own, speaker in zip(pieces, speakers, strict=True)
