@@ -315,7 +315,9 @@ def _warning(hardware: Hardware, runtime: Runtime, live: Placement | None) -> st
     if not live.contexts:
         wants_vllm = runtime.engine == "vllm" or runtime.vllm
         return f"vLLM does not run {live.model}, so transformers does" if wants_vllm else None
-    cause = hardware.compiler_fault if hardware.has_vllm else "install the [vllm] extra for more"
-    if cause and not runtime.engine:
-        return f"transformers serves only about two talkers: {cause}"
-    return None
+    if runtime.engine:
+        return None
+    cause = "install the [vllm] extra for more"
+    if hardware.has_vllm:
+        cause = hardware.compiler_fault or "vLLM needs more free GPU memory"
+    return f"transformers serves only about two talkers: {cause}"

@@ -115,6 +115,10 @@ def test_without_a_compiler_transformers_serves_and_the_cause_is_named():
     assert way(plan.live) == "transformers" and NO_COMPILER in plan.warning
 
 
+def test_a_card_that_is_too_small_for_vllm_is_told_that_transformers_serves():
+    assert "two talkers: vLLM needs more" in make_plan(card(7.6), Runtime()).warning
+
+
 def test_a_gpu_without_vllm_is_told_of_it_unless_transformers_was_asked_for():
     assert "[vllm] extra" in make_plan(card(24, vllm=False), Runtime()).warning
     assert make_plan(card(24, vllm=False), Runtime("transformers")).warning is None
