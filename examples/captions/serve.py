@@ -54,7 +54,7 @@ class Dispatcher:
             everyone = (await self._livekit.room.list_participants(request)).participants
             for participant in everyone:
                 if participant.attributes.get("lk.agent_name") == TRANSCRIBER:
-                    # Those offers have been answered, so if it leaves they are not worth a wait.
+                    # Expire the old offers, so that the room is offered again as soon as it leaves.
                     self._offered_at = dict.fromkeys(self._offered_at, -math.inf)
                     return participant.attributes.get("vibeasr.problem", "")
             if not everyone or await self._offer_room():

@@ -153,7 +153,7 @@ def _cached(model: str, revision: str) -> Path | None:
         )
     except FileNotFoundError:
         return None
-    # The hub notices missing files only once it has listed them, which a lone config precedes.
+    # If only config.json was ever fetched, the hub's client does not know that files are missing.
     return folder if any(folder.glob("*.safetensors")) else None
 
 

@@ -92,7 +92,7 @@ class TrackClock:
 
 @dataclass
 class Instant:
-    """The tracks' blocks at one offset. A `late` one missed the others."""
+    """The tracks' blocks at one offset. A `late` block came after the others had gone on."""
 
     offset: int
     deadline: int

@@ -9,7 +9,7 @@ MAX_UNREAD = 10_000
 
 
 class Subscription:
-    """A reader that falls behind gets only the latest revision of each utterance."""
+    """Queues one reader's utterances, and keeps only the latest unread revision of each."""
 
     def __init__(self) -> None:
         self._unread: dict[str, Utterance] = {}

@@ -113,7 +113,7 @@ class TrackSynchronizer:
 
 
 class Feed:
-    """Takes one track's audio as it is spoken. After it or its listener closes, it ignores it."""
+    """Takes one track's live audio. Audio is ignored once the feed or its listener has closed."""
 
     def __init__(self, synchronizer: TrackSynchronizer, key: str) -> None:
         self._synchronizer = synchronizer

@@ -19,6 +19,8 @@ _OWN_WORDS = 4
 
 @dataclass
 class _AgentSpeech:
+    """One reply's text so far, and when it was audible. `end_s` is infinite while it plays."""
+
     start_s: float
     text: str
     end_s: float = float("inf")
