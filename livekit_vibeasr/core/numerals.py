@@ -16,7 +16,7 @@ from .text import tokenize
 LANGUAGES = ("da", "de", "en", "es", "fr", "it", "nl", "pt")
 
 _REPEATS = {"double": 2, "triple": 3, "treble": 3}
-# These patterns read a text's shape: two characters a word, from `_Word.shape`.
+# These patterns read a text's shape: two characters a word, from `_TextWord.shape`.
 _OH_AS_ZERO = re.compile(r"(?<=[dn])(?:[ ,]o)+(?=[ ,]d)|(?=[ ,.]o(?: o)* d|.d).[do](?: [do]){2,}")
 _MIN_DICTATED = 3
 """Two numbers in a row are often separate, as in "two five dollar bills"."""
@@ -33,7 +33,7 @@ class Edit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Word:
+class _TextWord:
     """A word, with the methods that text2num asks of a token.
 
     Attributes:
@@ -61,7 +61,7 @@ class _Word:
     def text(self) -> str:
         return self.spelling
 
-    def nt_separated(self, previous: "_Word") -> bool:
+    def nt_separated(self, previous: "_TextWord") -> bool:
         return self.starts_number or self.after != " "
 
     def not_a_number_part(self) -> bool:
@@ -79,12 +79,12 @@ def find_numerals(text: str, language: str) -> Iterator[Edit]:
         yield Edit(first.start, last.end, "".join(number.text for number in run))
 
 
-def _words(text: str, language: str) -> list[_Word]:
+def _words(text: str, language: str) -> list[_TextWord]:
     words, end = [], 0
     for token in tokenize(text):
         between, spelling = text[end : token.start], text[token.start : token.end].lower()
         after = " " if between.isspace() or between == "-" else "," if between == ", " else "."
-        words.append(_Word(spelling, token.start, token.end, after, _value(spelling, language)))
+        words.append(_TextWord(spelling, token.start, token.end, after, _value(spelling, language)))
         end = token.end
     return words
 
@@ -99,9 +99,9 @@ def _value(spelling: str, language: str) -> int | None:
         return None
 
 
-def _expand_english(words: Sequence[_Word]) -> list[_Word]:
+def _expand_english(words: Sequence[_TextWord]) -> list[_TextWord]:
     """Read "double five", "a hundred" and "two oh seven", but not "hundreds" or "seconds"."""
-    expanded: list[_Word] = []
+    expanded: list[_TextWord] = []
     for word in words:
         before = expanded[-1].spelling if expanded and word.after == " " else ""
         if before in _REPEATS and word.shape[1] in "do":
@@ -122,7 +122,7 @@ def _expand_english(words: Sequence[_Word]) -> list[_Word]:
     return expanded
 
 
-def _mark_boundaries(words: Sequence[_Word]) -> list[_Word]:
+def _mark_boundaries(words: Sequence[_TextWord]) -> list[_TextWord]:
     """Keep "eight hundred five five five" from becoming 805, and "2.5 million" as it is."""
     marked = list(words)
     for index, word in enumerate(words[1:], 1):
@@ -134,7 +134,7 @@ def _mark_boundaries(words: Sequence[_Word]) -> list[_Word]:
     return marked
 
 
-def _numbers(words: Sequence[_Word], language: str) -> list[Edit]:
+def _numbers(words: Sequence[_TextWord], language: str) -> list[Edit]:
     """Return each number, with the indices of its words. A lone "one" stays, as in "no one"."""
     found = [
         Edit(number.start, number.end, number.text)
@@ -159,7 +159,7 @@ def _numbers(words: Sequence[_Word], language: str) -> list[Edit]:
     return sorted(number for number in found if not is_lone_word(number))
 
 
-def _runs(words: Sequence[_Word], numbers: Sequence[Edit]) -> Iterator[list[Edit]]:
+def _runs(words: Sequence[_TextWord], numbers: Sequence[Edit]) -> Iterator[list[Edit]]:
     """Group the numbers that are the parts of one dictated number."""
 
     def adjoining(numbers: Sequence[Edit], separators: str) -> list[list[Edit]]:
