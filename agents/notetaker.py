@@ -10,6 +10,7 @@ import json
 import logging
 import math
 import os
+import sys
 from typing import Any
 
 from livekit import rtc
@@ -149,6 +150,9 @@ def leave_when_empty(ctx: JobContext, listener: vibeasr.RoomListener) -> None:
 
 
 if __name__ == "__main__":
-    build(Settings(), {})  # A wrong setting stops the worker now, and not each meeting later.
+    try:
+        build(Settings(), {})  # A wrong setting stops the worker now, and not each meeting later.
+    except ValueError as error:
+        sys.exit(str(error))
     with vibeasr.private_server():
         cli.run_app(server)

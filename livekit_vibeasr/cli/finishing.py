@@ -85,7 +85,7 @@ class MinutesCommand:
         changes = {"minutes_language": self.language, "minutes_style": self.style}
         meeting.header = meeting.header.model_copy(update={k: v for k, v in changes.items() if v})
         llm = self._llm() if summarize else None
-        if not (self._serving or meeting.final_path.exists()):
+        if not (self._serving or meeting.read_final()):
             self._servers.enter_context(self._server)
             self._serving = True
         minutes = asyncio.run(self._write(meeting, llm))
@@ -96,11 +96,12 @@ class MinutesCommand:
 
     async def _write(self, meeting: MeetingFolder, llm: LLM[Any] | None) -> Minutes:
         state = meeting.read_state()
+        is_owed = state.undelivered or not state.finished_at
         async with llm or contextlib.nullcontext():
             stt = STT(url=self.url, api_key=self._api_key)
-            minutes = await Finisher(stt, self._offline, llm, self.llm_context).finish(meeting)
-        is_news = not state.finished_at or (state.notes_owed and not minutes.notes_failure)
-        if self._webhook and (state.undelivered or is_news):
+            finisher = Finisher(stt, self._offline, llm, self.llm_context)
+            minutes = await finisher.finish(meeting, for_webhook=bool(self._webhook) and is_owed)
+        if self._webhook and (is_owed or (state.notes_owed and not minutes.notes_failure)):
             await deliver(meeting, minutes, self._webhook)
         return minutes
 

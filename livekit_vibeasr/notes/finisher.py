@@ -17,14 +17,15 @@ from ..client.servers import Endpoint
 from ..core.transcript import Speaker
 from ..stt.plugin import STT
 from .final_pass.run import FinalPass, PassFailed
-from .minutes import Minutes, build_minutes, load_minutes, rename_speakers, save_minutes, summarize
+from .minutes import Minutes, build_minutes, rename_speakers, save_minutes, summarize
 from .minutes.model import SECTIONS, Status
 from .minutes.summary import context_size
+from .recovery import FolderContents, keep_earlier_minutes, recover, saved_minutes
 from .retention import expire_audio, is_due
 from .store.audio import RecordedAudio
 from .store.folder import MIX, MeetingError, MeetingFolder, MeetingTranscript
 from .store.journal import Journal
-from .store.mix import write_mix
+from .store.mix import has_mix, write_mix
 from .store.threads import in_steps, in_thread
 from .webhook import Webhook
 
@@ -48,28 +49,33 @@ class Finisher:
     def __post_init__(self) -> None:
         context_size(self.context_tokens)  # A wrong setting is refused before the meeting.
 
-    async def finish(self, meeting: MeetingFolder) -> Minutes:
+    async def finish(self, meeting: MeetingFolder, *, for_webhook: bool = False) -> Minutes:
         """Return final minutes, or failed ones that hold all that is known so far.
 
+        Args:
+            for_webhook: The minutes are about to be posted, so the audio stays until they are.
+
         Raises:
-            MeetingError: A file is damaged, or the LLM failed to write a summary again.
+            MeetingError: The LLM failed to write a summary again.
         """
-        journal = await in_thread(meeting.read_journal)
-        earlier = await in_thread(_saved_minutes, meeting)
-        transcript = await in_thread(meeting.read_final)
-        if transcript is None:
-            await in_thread(_begin, meeting, journal, earlier)
-        recording = await in_thread(RecordedAudio, meeting, journal)
+        found = await in_thread(_read_folder, meeting)
+        journal, transcript, earlier = found.journal, found.transcript, found.minutes
+        if for_webhook:
+            await in_thread(meeting.update_state, undelivered=True)
         failure = None
         if transcript is None:
-            transcript, failure = await self._run_pass(meeting, journal, recording)
-            earlier = await in_thread(_saved_minutes, meeting)
+            await in_thread(_begin, meeting, journal, earlier)
+            transcript, failure = await self._run_pass(meeting, journal, found.recording)
+            earlier = await in_thread(saved_minutes, meeting)
         else:
-            await _mix(meeting, recording)
+            await _mix(meeting, found.recording)
         status: Status = "failed" if failure else "final"
-        minutes = await in_thread(
-            _compose, meeting, journal, transcript, status, failure, recording.end_s
-        )
+        minutes = await in_thread(_compose, meeting, journal, transcript, status, failure)
+        if found.transcript is None and earlier and earlier.status == "final":
+            if failure:
+                return minutes  # A pass that is run again and fails leaves the final minutes.
+            if _spoken(earlier) != _spoken(minutes):
+                await in_thread(keep_earlier_minutes, meeting)
         minutes = await self._add_notes(meeting, minutes, earlier)
         await in_thread(_conclude, meeting, minutes)
         return minutes
@@ -95,8 +101,8 @@ class Finisher:
 
     async def _add_live_notes(self, meeting: MeetingFolder) -> None:
         await asyncio.sleep(LIVE_NOTES_AFTER_S)
-        minutes = await in_thread(_saved_minutes, meeting)
-        if self.llm and minutes and not minutes.llm:
+        minutes = await in_thread(saved_minutes, meeting)
+        if self.llm and minutes and minutes.status != "final" and not minutes.llm:
             minutes = await self._add_notes(meeting, minutes, None)
             with contextlib.suppress(OSError):  # The final minutes will say what is wrong.
                 await in_thread(save_minutes, minutes, meeting.path)
@@ -133,7 +139,8 @@ class Finisher:
 
 def rename(meeting: MeetingFolder, names: Mapping[str, str]) -> None:
     """Rename speakers in the present minutes, and in any that replace them."""
-    before = _saved_minutes(meeting) or _save_live_minutes(meeting, meeting.read_journal())
+    found = _read_folder(meeting)
+    before = found.minutes or _save_live_minutes(meeting, found.journal)
     after = rename_speakers(before, names)
     changed = {each.id: each.name for each in after.attendees if each not in before.attendees}
     meeting.update_state(names=meeting.read_state().names | changed)
@@ -145,6 +152,7 @@ async def deliver(meeting: MeetingFolder, minutes: Minutes, webhook: Webhook) ->
     await in_thread(meeting.update_state, undelivered=True)
     await webhook.post(minutes, meeting.path.name)
     await in_thread(meeting.update_state, undelivered=minutes.status != "final")
+    await in_thread(expire_audio, meeting)
 
 
 async def _failure_of(final_pass: FinalPass) -> str | None:
@@ -161,7 +169,7 @@ async def _failure_of(final_pass: FinalPass) -> str | None:
 
 
 async def _mix(meeting: MeetingFolder, recording: RecordedAudio) -> None:
-    is_wanted = not (is_due(meeting.header) or (meeting.path / MIX).exists())
+    is_wanted = not (is_due(meeting.header) or await in_thread(has_mix, meeting, recording))
     if is_wanted and recording.tracks and not recording.missing:
         try:
             await in_steps(write_mix(meeting, recording))
@@ -175,20 +183,23 @@ def _compose(
     transcript: MeetingTranscript,
     status: Status,
     failure: str | None = None,
-    audio_end_s: float = 0.0,
 ) -> Minutes:
     """Return minutes that have no notes by an LLM yet."""
-    end_s = max(journal.end_s, audio_end_s)
+    # A transcript that was restored from the minutes repeats the journal's gaps.
+    gaps = {
+        (gap.speaker.id, round(gap.start_s, 3), gap.reason): gap
+        for gap in (*journal.unrecorded(journal.end_s), *transcript.gaps)
+    }
     minutes = build_minutes(
         [*transcript.kept, *transcript.redone],
         title=meeting.header.title,
         started_at=meeting.header.started_at,
         status=status,
         failure=failure,
-        duration_s=end_s,
+        duration_s=journal.end_s,
         attendees=[Speaker(identity, name) for identity, name in journal.names.items()],
         kept_live={line.id for line in transcript.kept if not line.exact},
-        gaps=[*transcript.gaps, *journal.unrecorded(end_s)],
+        gaps=gaps.values(),
         speech_model=transcript.model,
         metadata=meeting.header.metadata,
         audio=MIX if (meeting.path / MIX).exists() else None,
@@ -199,16 +210,25 @@ def _compose(
     return rename_speakers(minutes, renamed) if renamed else minutes
 
 
-def _saved_minutes(meeting: MeetingFolder) -> Minutes | None:
-    try:
-        return load_minutes(meeting.path)
-    except (FileNotFoundError, ValueError):
-        return None
+def _read_folder(meeting: MeetingFolder) -> FolderContents:
+    """If state.json is lost, a name in the minutes that nothing else explains was a renaming."""
+    found = recover(meeting)
+    meeting.read_state()  # A damaged one is set aside.
+    if found.minutes and not meeting.state_path.exists():
+        plain = _compose(meeting, found.journal, found.transcript or _live(found.journal), "live")
+        before = {each.id: each.name for each in plain.attendees}
+        attendees = found.minutes.attendees
+        if names := {e.id: e.name for e in attendees if before.get(e.id, e.name) != e.name}:
+            meeting.update_state(names=names)
+    return found
+
+
+def _live(journal: Journal) -> MeetingTranscript:
+    return MeetingTranscript(journal.model, journal.finals, journal.gaps)
 
 
 def _save_live_minutes(meeting: MeetingFolder, journal: Journal) -> Minutes:
-    live = MeetingTranscript(journal.model, journal.finals, journal.gaps)
-    minutes = _compose(meeting, journal, live, "live")
+    minutes = _compose(meeting, journal, _live(journal), "live")
     save_minutes(minutes, meeting.path)
     return minutes
 

@@ -1,7 +1,6 @@
 """`NoteTaker`: records a meeting as it goes, and writes its minutes when it ends."""
 
 import asyncio
-import errno
 import inspect
 import logging
 import os
@@ -31,14 +30,12 @@ from .recording.tap import ListenerTap, Tap
 from .recording.user_tap import UserTap, stt_of
 from .recording.writer import DiskWriter
 from .retention import expire_all
-from .store.folder import HEADER, MeetingFolder, new_path
-from .store.schema import Header
+from .store.folder import DISK_FULL, HEADER, MeetingFolder, check_directory, new_path
+from .store.schema import AGENT_IDENTITY, Header
 from .store.threads import in_thread
 from .webhook import Undelivered, Webhook
 
 logger = logging.getLogger(__name__)
-
-AGENT_IDENTITY = "(agent)"
 
 _takers: "weakref.WeakKeyDictionary[JobContext, NoteTaker]" = weakref.WeakKeyDictionary()
 
@@ -65,7 +62,7 @@ class NoteTaker:
 
     Args:
         source: Whose audio and words to record. It is closed with the recording if a listener.
-        directory: Where each meeting gets a new folder.
+        directory: Where each meeting gets a new folder. By default, `meetings`.
         llm: Writes the notes. Without one, the minutes hold the transcript.
         context_tokens: The LLM's context. Defaults to `VIBEASR_LLM_CONTEXT`, or 8,192.
         tts: Says the notice aloud.
@@ -88,7 +85,7 @@ class NoteTaker:
         self,
         source: RoomListener | AgentSession[Any],
         *,
-        directory: str | os.PathLike[str] = "meetings",
+        directory: str | os.PathLike[str] | None = None,
         llm: LLM[Any] | None = None,
         context_tokens: int | None = None,
         tts: TTS[Any] | None = None,
@@ -115,7 +112,11 @@ class NoteTaker:
         self._source = source
         self._session = source if isinstance(source, AgentSession) else session
         self._agent = Speaker(AGENT_IDENTITY, agent_name)
-        self._directory = Path(directory).expanduser().absolute()
+        if directory is not None:  # The default is not used if `start` is given a folder.
+            check_directory(directory)
+        self._directory = (
+            Path("meetings" if directory is None else directory).expanduser().absolute()
+        )
         self._llm, self._tts, self._stt = llm, tts, stt
         self._context_tokens = context_tokens
         self._offline_url = offline_url
@@ -130,6 +131,7 @@ class NoteTaker:
             minutes_language=language,
             minutes_style=style,
             keep_audio_days=keep_audio_days,
+            has_webhook=bool(webhook),
         )
         self._finisher()  # A wrong URL is refused now, and not when the meeting is over.
         self._started = self._paused = False
@@ -165,7 +167,7 @@ class NoteTaker:
             room_name = job.job.room.name if job else room.name if room else ""
             await self._record(room, room_name, folder, started_at)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or room is None:
+            if error.errno not in DISK_FULL or room is None:
                 raise
             logger.error("This meeting is not recorded: the disk of %s is full", self._directory)
         if job:

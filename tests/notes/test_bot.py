@@ -1,6 +1,7 @@
 """The bot's settings. test_workers.py runs it as a worker."""
 
 import json
+import runpy
 
 import pytest
 
@@ -27,3 +28,15 @@ async def test_a_mistake_in_a_dispatch_does_not_cost_the_meeting(
 
     assert (minutes.status, minutes.metadata) == ("final", sent)
     assert complaint in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("directory", "complaint"),
+    [("s3://bucket/meetings", "local directory"), (f"{__file__}/meetings", "cannot be written")],
+)
+def test_the_worker_refuses_a_directory_that_it_cannot_write(monkeypatch, directory, complaint):
+    monkeypatch.setenv("NOTETAKER_DIRECTORY", directory)
+    monkeypatch.setattr("livekit_vibeasr.private_server", lambda: pytest.fail("it started"))
+
+    with pytest.raises(SystemExit, match=complaint):
+        runpy.run_path(notetaker.__file__, run_name="__main__")

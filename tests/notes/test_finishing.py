@@ -172,7 +172,8 @@ async def test_pending_finishes_all_that_it_can_and_nothing_twice(server, tmp_pa
         for name in "abcd"
     ]
     await finish(server.url, first)
-    (damaged / "meeting.json").write_text("{")
+    for name in ("meeting.json", "journal.jsonl"):
+        (damaged / name).write_text("{")
 
     with MeetingFolder.open(busy):
         outcome = await command("minutes", "--pending", tmp_path, "--url", server.url)

@@ -6,6 +6,7 @@ import os
 import shutil
 import threading
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -307,6 +308,9 @@ async def test_a_late_joiner_is_told_how_things_stand(server, tmp_path):
         {"keep_audio_days": -1},
         {"metadata": {"not": object()}},
         {"llm": "openai/gpt"},
+        {"directory": "s3://bucket/meetings"},
+        {"directory": Path("gs://bucket")},
+        {"directory": f"{__file__}/meetings"},
     ],
 )
 async def test_a_wrong_option_is_refused_before_the_meeting(options):

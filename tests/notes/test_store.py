@@ -1,6 +1,7 @@
 """The meeting format."""
 
 import json
+import resource
 import shutil
 import stat
 from datetime import UTC, datetime
@@ -93,8 +94,9 @@ def test_a_newer_version_is_refused_and_left_alone(stored):
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"version": "1"}', '{"version": 1}', "\udcff"])
-def test_a_damaged_header_is_named(stored, text):
+def test_a_damaged_header_with_no_journal_is_named(stored, text):
     (stored / "meeting.json").write_text(text, errors="surrogateescape")
+    (stored / "journal.jsonl").write_text('{"type": "of another program"}')
 
     with pytest.raises(MeetingError, match=r"meeting\.json is damaged"):
         MeetingFolder.open(stored)
@@ -247,11 +249,29 @@ def test_an_audio_file_cut_at_any_point_gives_what_it_has(tmp_path):
     whole = path.read_bytes()
 
     assert recording.end_s > 2.85
-    for size in (0, 3, 30, 42, 50, *range(5000, len(whole), 20_011)):
+    for size in (0, 3, 30, 42, 50, 100, *range(5000, len(whole), 20_011)):
         path.write_bytes(whole[:size])
         heard = np.concatenate([NOISE[:0], *(pcm for _, pcm in flac.decode(path))])
         assert np.array_equal(heard, NOISE[: len(heard)])
         assert flac.count_samples(path) == len(heard) >= size // 2 - to_samples(0.25)
+
+
+def test_a_thousand_tracks_are_read_with_few_files_open(tmp_path, monkeypatch):
+    monkeypatch.setattr(takes, "sync", lambda _: None)
+    tracks = [TrackKey("ana", str(number)) for number in range(1100)]
+    blocks = [takes.TrackBlock(e, to_samples(int(e.id)), NOISE[:5000]) for e in tracks]
+    reader, limits = (
+        AudioReader(write(tmp_path, blocks)),
+        resource.getrlimit(resource.RLIMIT_NOFILE),
+    )
+
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+    try:
+        heard = [reader.read(track, int(track.id), int(track.id) + 0.05) for track in tracks]
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+    assert all(np.array_equal(pcm, NOISE[:1200]) for pcm in heard)
 
 
 def test_damage_inside_an_audio_file_shifts_nothing_after_it(tmp_path):

@@ -94,11 +94,15 @@ class FinalPass:
     async def run(self) -> None:
         """Raises `APIError` or `PassFailed` if another run could do more."""
         if missing := self._recording.missing:
-            raise PassFailed(
+            self._failures.append(
                 f"audio/{missing[0].name} is missing: restore it, or leave an empty file there"
             )
-        if not self._recording.tracks:
-            return
+        if self._recording.tracks:
+            await self._hear_tracks()
+        if self._failures:
+            raise PassFailed(self._failures[0])
+
+    async def _hear_tracks(self) -> None:
         endpoint = self._offline or self._options.endpoint
         model = (await list_models(endpoint)).offline
         if self._offline and not model:
@@ -112,8 +116,6 @@ class FinalPass:
             await self._live_personal(track, pieces)
         for track, pieces in shared.items():
             await self._live_shared(track, pieces)
-        if self._failures:
-            raise PassFailed(self._failures[0])
 
     async def _find_pieces(self, *, whole: bool) -> tuple[list[Piece], dict[TrackKey, list[Piece]]]:
         personal, shared = [], {}

@@ -13,7 +13,7 @@ from ...files import open_private, sync
 from ..store.flac import FlacEncoder
 from ..store.folder import MeetingFolder
 from ..store.journal import encode
-from ..store.schema import Record, Take
+from ..store.schema import Attendance, Record, Take
 
 MAX_TAKE = to_samples(600)
 """Bounds what a reader decodes to reach any moment, and what one damaged file costs."""
@@ -38,7 +38,7 @@ class _OpenTake:
     def __init__(self, meeting: MeetingFolder, take: Take) -> None:
         self.take = take
         self.end = take.offset
-        self._encoder = FlacEncoder()
+        self._encoder = FlacEncoder(encode(take))
         self._unwritten: list[Pcm] = []
         self._file = open(meeting.take_path(take), "xb", opener=open_private)  # noqa: SIM115
         self._file.write(self._encoder.header)
@@ -82,11 +82,14 @@ class FolderAppender:
         self._meeting = meeting
         self._unwritten = bytearray()
         self._takes: dict[tuple[TrackKey, bool], _OpenTake] = {}
+        self._names: dict[str, str] = {}
         self._numbers = itertools.count()
 
     def note(self, records: Iterable[Record]) -> None:
         for record in records:
             self._unwritten += encode(record)
+            if isinstance(record, Attendance):
+                self._names[record.identity] = record.name
 
     def flush_journal(self) -> None:
         """Bytes that a full disk refuses are kept, and the next call writes them."""
@@ -121,6 +124,7 @@ class FolderAppender:
             take = Take(
                 identity=block.track.identity,
                 track_id=block.track.id,
+                name=self._names.get(block.track.identity),
                 number=next(self._numbers),
                 offset=block.offset,
                 shared_mic=block.shared_mic,

@@ -15,6 +15,8 @@ from .journal import Journal
 from .schema import Take
 
 PIECE_S = 30.0
+MAX_OPEN_FILES = 128
+"""Two for each of the tracks that flow at once. A process may be allowed as few as 256."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,22 @@ class RecordedAudio:
     def spans(self, track: TrackKey) -> Spans:
         files = self.files.get(track, ())
         return Spans((to_seconds(file.take.offset), to_seconds(file.end)) for file in files)
+
+    @property
+    def is_open_at_end(self) -> bool:
+        """Whether a take that reaches the end of the audio was never closed."""
+        files = (file for files in self.files.values() for file in files)
+        last = (file for file in files if to_seconds(file.end) > self.end_s - 1)
+        return any(flac.stated_length(file.path) == 0 for file in last)
+
+    def readable(self, track: TrackKey) -> Spans:
+        """Return `spans` without the frames that are damaged. This decodes the track."""
+        frames = (
+            (file.take.offset + first, len(pcm))
+            for file in self.files.get(track, ())
+            for first, pcm in flac.decode(file.path)
+        )
+        return Spans((to_seconds(at), to_seconds(at + length)) for at, length in frames)
 
     def is_shared(self, track: TrackKey) -> bool:
         return any(file.take.shared_mic for file in self.files.get(track, ()))
@@ -90,9 +108,12 @@ class AudioReader:
         for file in self._recording.files.get(track, ()):
             offset = file.take.offset
             if file.take.cleaned == cleaned and offset < start + len(out) and start < file.end:
-                cursor = self._cursors.get((track, cleaned))
+                cursor = self._cursors.pop((track, cleaned), None)
                 if not cursor or cursor.path != file.path or cursor.position > start - offset:
-                    cursor = self._cursors[track, cleaned] = _FrameCursor(file.path)
+                    cursor = _FrameCursor(file.path)
+                self._cursors[track, cleaned] = cursor
+                if len(self._cursors) > MAX_OPEN_FILES:  # The one that was used longest ago goes.
+                    self._cursors.pop(next(iter(self._cursors))).close()
                 copied = Spans(cursor.copy(start - offset, out))
                 wanted = max(start, offset) - offset, min(start + len(out), file.end) - offset
                 self.damaged += (
@@ -109,6 +130,9 @@ class _FrameCursor:
         self.position = 0
         self._frames = flac.decode(path)
         self._frame = next(self._frames, None)
+
+    def close(self) -> None:
+        self._frames.close()
 
     def copy(self, start: int, out: Pcm) -> Iterator[tuple[int, int]]:
         """Fill `out` from sample `start`, which may be negative, and yield what was found."""

@@ -1,7 +1,8 @@
 """FLAC that is whole after every frame, so that a file that a kill cuts short still plays."""
 
 import contextlib
-from collections.abc import Iterator
+import struct
+from collections.abc import Generator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -10,9 +11,13 @@ import numpy as np
 
 from ...core.audio import SAMPLE_RATE, Pcm
 
-# The signature, then the header of a last metadata block that is a STREAMINFO of 34 bytes.
-_PREFIX = b"fLaC\x80\x00\x00\x22"
+# The signature, then the header of a STREAMINFO block of 34 bytes.
+_SIGNATURE = b"fLaC"
+_PREFIX = _SIGNATURE + b"\x00\x00\x00\x22"
+_LAST_BLOCK_IS_COMMENTS = b"\x84"
+_TAG = "VIBEASR_TAKE"
 _LENGTH = slice(22, 26)  # the low 32 bits of the number of samples, which is 0 until it is known
+_UNREADABLE = av.error.FileNotFoundError, av.InvalidDataError, av.EOFError
 
 
 def encode_with(codec: av.AudioCodecContext, pcm: Pcm) -> bytes:
@@ -26,10 +31,17 @@ def encode_with(codec: av.AudioCodecContext, pcm: Pcm) -> bytes:
 
 
 class FlacEncoder:
-    """Encodes one file piece by piece. It holds back at most one frame, which is 0.1 s."""
+    """Encodes one file piece by piece. It holds back at most one frame, which is 0.1 s.
 
-    def __init__(self) -> None:
+    Args:
+        description: UTF-8 text that the file carries as a tag, for `read_description`.
+    """
+
+    def __init__(self, description: bytes = b"") -> None:
         self.num_samples = 0
+        tag = f"{_TAG}=".encode() + description
+        # An empty vendor string, the number of tags, and the one tag with its length.
+        self._comments = struct.pack("<III", 0, 1, len(tag)) + tag
         self._codec = av.AudioCodecContext.create("flac", "w")
         self._codec.sample_rate, self._codec.layout, self._codec.format = SAMPLE_RATE, "mono", "s16"
         self._codec.open()
@@ -38,7 +50,9 @@ class FlacEncoder:
     def header(self) -> bytes:
         header = bytearray(_PREFIX + bytes(self._codec.extradata or b""))
         header[_LENGTH] = self.num_samples.to_bytes(4)
-        return bytes(header)
+        return bytes(
+            header + _LAST_BLOCK_IS_COMMENTS + len(self._comments).to_bytes(3) + self._comments
+        )
 
     def encode(self, pcm: Pcm) -> bytes:
         self.num_samples += len(pcm)
@@ -51,14 +65,14 @@ class FlacEncoder:
         file.write(self.header)
 
 
-def decode(path: Path) -> Iterator[tuple[int, Pcm]]:
+def decode(path: Path) -> Generator[tuple[int, Pcm], None, None]:
     """Yield every frame that can be read, with its first sample's number.
 
     A file that is missing, cut short or damaged yields what it has.
     """
     with (
-        contextlib.suppress(av.error.FileNotFoundError, av.InvalidDataError, av.EOFError),
-        av.open(f"file:{path}", "r", format="flac") as container,
+        contextlib.suppress(*_UNREADABLE),
+        _open(path) as container,
     ):
         for packet in container.demux(audio=0):
             with contextlib.suppress(av.InvalidDataError):
@@ -67,8 +81,33 @@ def decode(path: Path) -> Iterator[tuple[int, Pcm]]:
                         yield frame.pts or 0, np.asarray(frame.to_ndarray()[0], np.int16)
 
 
-def count_samples(path: Path) -> int:
+def read_description(path: Path) -> str:
+    with contextlib.suppress(*_UNREADABLE), _open(path) as container:
+        return container.metadata.get(_TAG, "")
+    return ""
+
+
+def stated_length(path: Path) -> int | None:
+    """Return the header's number of samples: 0 if the file was left open, None with no header."""
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        if num_samples := int.from_bytes(file.read(_LENGTH.stop)[_LENGTH]):
-            return num_samples
-    return max((first + len(pcm) for first, pcm in decode(path)), default=0)
+        if (header := file.read(_LENGTH.stop)).startswith(_SIGNATURE):
+            return int.from_bytes(header[_LENGTH])
+    return None
+
+
+def count_samples(path: Path) -> int:
+    return stated_length(path) or max((at + len(pcm) for at, pcm in decode(path)), default=0)
+
+
+def is_whole(path: Path) -> bool:
+    """Whether every sample can be decoded, up to the length that the header gives, if any."""
+    end = 0
+    for first, pcm in decode(path):
+        if first != end:
+            return False
+        end += len(pcm)
+    return stated_length(path) in (0, end)
+
+
+def _open(path: Path) -> av.container.InputContainer:
+    return av.open(f"file:{path}", "r", format="flac", metadata_errors="replace")

@@ -1,15 +1,19 @@
 """A meeting's folder: where its files are, and who may touch them."""
 
+import contextlib
+import errno
+import itertools
 import json
 import logging
 import os
 import re
 import secrets
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
@@ -17,12 +21,14 @@ from pydantic import ValidationError
 from ...core.transcript import Gap, Utterance
 from ...files import write_files
 from .journal import Journal, encode
-from .schema import VERSION, FinalFile, Header, Missed, Said, State, Stored, Take
+from .schema import VERSION, FinalFile, Header, HeaderCopy, Missed, Said, State, Stored, Take
 
 logger = logging.getLogger(__name__)
 
 HEADER = "meeting.json"
+JOURNAL = "journal.jsonl"
 MIX = "audio/mix.mp3"
+DISK_FULL = errno.ENOSPC, errno.EDQUOT
 
 S = TypeVar("S", bound=Stored)
 
@@ -59,8 +65,16 @@ def _load(path: Path, kind: type[S]) -> S | None:
         return kind.model_validate_json(path.read_text("utf-8-sig", errors="replace"))
     except FileNotFoundError:
         return None
-    except ValidationError as error:
-        raise MeetingError(f"{path} is damaged: restore it from a copy, or delete it") from error
+    except ValidationError:
+        set_aside(path)
+        return None
+
+
+def set_aside(path: Path) -> None:
+    """Rename a file that cannot be read, so that a new one does not overwrite it."""
+    names = (f"{path.name}.{n}.damaged" for n in itertools.count(1))
+    aside = path.rename(next(p for p in map(path.with_name, names) if not p.exists()))
+    logger.warning("%s is damaged, and is kept as %s", path, aside.name)
 
 
 def new_path(directory: Path, title: str, started_at: datetime) -> Path:
@@ -73,28 +87,70 @@ def find_meetings(directory: Path) -> list[Path]:
     """Return the meeting folders at any depth, oldest first within each directory."""
     found = []
     for parent, folders, files in os.walk(directory):
-        if HEADER in files:
+        if HEADER in files or (JOURNAL in files and _has_journal(Path(parent))):
             found.append(Path(parent))
             folders.clear()
     return sorted(found)
 
 
 def read_header(path: Path) -> Header:
-    file = path / HEADER
-    try:
-        fields = json.loads(file.read_bytes())
-        if fields["version"] > VERSION:
-            raise MeetingError(
-                f"{path} has meeting format {fields['version']}, and this release reads up to "
-                f"{VERSION}: upgrade livekit-vibeasr"
+    """Read meeting.json, or else the best copy of its fields. A copy lets no audio expire."""
+    for is_copy, fields in enumerate(_header_fields(path)):
+        with contextlib.suppress(ValidationError, LookupError, TypeError):
+            if fields["version"] > VERSION:
+                raise MeetingError(
+                    f"{path} has meeting format {fields['version']}, and this release reads up to "
+                    f"{VERSION}: upgrade livekit-vibeasr"
+                )
+            if not is_copy:
+                return Header.model_validate(fields)
+            header = Header.model_validate(fields | {"keep_audio_days": None})
+            logger.warning(
+                "%s is missing or damaged: the other files make up for it", path / HEADER
             )
-        return Header.model_validate(fields)
-    except (FileNotFoundError, NotADirectoryError):
-        raise MeetingError(f"{path} is not a meeting folder: it has no {HEADER}") from None
-    except MeetingError:
-        raise
-    except (ValueError, LookupError, TypeError) as error:
-        raise MeetingError(f"{file} is damaged: restore it from a copy") from error
+            return header
+    if (path / HEADER).exists():
+        raise MeetingError(f"{path / HEADER} is damaged: restore it from a copy")
+    raise MeetingError(f"{path} is not a meeting folder: it has no {HEADER}")
+
+
+def _header_fields(path: Path) -> Iterator[Any]:
+    """Yield meeting.json, and then what else the folder knows of it, from most to least."""
+    yield _read_json(path / HEADER)
+    if not _has_journal(path):
+        return
+    with (
+        (path / JOURNAL).open("rb") as file,
+        contextlib.suppress(ValueError, LookupError, TypeError),
+    ):
+        yield json.loads(file.readline())["header"]
+    yield _read_json(path / "minutes.json")  # Its title, start and metadata have the same names.
+    try:
+        day, time, title, _ = path.absolute().name.split("_")
+        started_at = datetime.strptime(day + time, "%Y-%m-%d%H%M%S")
+    except ValueError:
+        title, started_at = (
+            path.absolute().name,
+            datetime.fromtimestamp((path / JOURNAL).stat().st_mtime),
+        )
+    yield {"version": VERSION, "title": title, "started_at": started_at.astimezone()}
+
+
+def _read_json(file: Path) -> Any:
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        return json.loads(file.read_bytes())
+    return None
+
+
+def _has_journal(path: Path) -> bool:
+    """Other programs keep files of that name too, so it must list a participant or a header."""
+    with (
+        contextlib.suppress(FileNotFoundError, NotADirectoryError),
+        (path / JOURNAL).open("rb") as file,
+    ):
+        first = list(itertools.islice(file, 10))
+        return bool(Journal.parse(first).names) or b"".join(first).startswith(b'{"type": "meeting"')
+    return False
 
 
 class MeetingFolder:
@@ -103,7 +159,8 @@ class MeetingFolder:
     def __init__(self, path: Path, header: Header) -> None:
         self.path = path
         self.header = header
-        self.journal_path = path / "journal.jsonl"
+        self.header_path = path / HEADER
+        self.journal_path = path / JOURNAL
         self.final_path = path / "final.json"
         self.state_path = path / "state.json"
         self.audio_path = path / "audio"
@@ -126,7 +183,8 @@ class MeetingFolder:
         path.chmod(0o700)
         meeting = cls(path, header)
         meeting.audio_path.mkdir(mode=0o700)
-        _save(path / HEADER, header)
+        _save(meeting.header_path, header)
+        _save(meeting.journal_path, HeaderCopy(header=header))
         meeting.header = read_header(path)  # Saving replaces what UTF-8 cannot hold.
         return meeting
 
@@ -148,7 +206,7 @@ class MeetingFolder:
 
     def read_journal(self) -> Journal:
         if not self.journal_path.exists():
-            return Journal()
+            return Journal(is_damaged=True)
         with self.journal_path.open("rb") as file:
             journal = Journal.parse(file)
         if journal.num_damaged:
@@ -173,10 +231,32 @@ class MeetingFolder:
         )
 
     def read_state(self) -> State:
-        return _load(self.state_path, State) or State()
+        return _load(self.state_path, State) or State(undelivered=self.header.has_webhook)
+
+    def damaged_files(self) -> list[Path]:
+        """Return the files that were set aside."""
+        return sorted(self.path.glob("*.damaged"))
 
     def update_state(self, **changes: object) -> None:
         _save(self.state_path, self.read_state().model_copy(update=changes))
+
+
+def check_directory(directory: str | os.PathLike[str]) -> None:
+    """Refuse a place for meetings that cannot be written. Nothing is left there."""
+    if url := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/", os.fspath(directory)):
+        raise MeetingError(
+            f"meetings are kept in a local directory, and not at {url[1]}://: mount the storage, "
+            "or upload each folder from on_minutes"
+        )
+    path = Path(directory).expanduser().absolute()
+    try:
+        existing = next(each for each in (path, *path.parents) if os.path.lexists(each))
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        if error.errno not in DISK_FULL:  # There may be room by the time a meeting starts.
+            raise MeetingError(
+                f"meetings cannot be written in {path} ({error.strerror}): name another directory"
+            ) from None
 
 
 def check_unused(path: Path) -> None:

@@ -31,8 +31,11 @@ class Journal:
     Attributes:
         names: Each participant's latest name, by identity.
         gaps: Speech that was recorded, but has no live text.
+        lost: Stretches of which there is no audio either.
         end_s: The latest time in any record.
-        num_damaged: Lines that were skipped, other than a last one that a kill cut short.
+        has_ended: The recording was closed, and not cut off.
+        num_damaged: Lines that were skipped, other than a last one that was cut short.
+        is_damaged: Records may be missing.
     """
 
     names: dict[str, str] = field(default_factory=dict)
@@ -41,33 +44,38 @@ class Journal:
     gaps: list[Gap] = field(default_factory=list)
     model: str | None = None
     end_s: float = 0.0
+    lost: list[Gap] = field(default_factory=list)
+    switches: list[Switch] = field(default_factory=list)
+    has_ended: bool = False
+    disk_failed: bool = False
     num_damaged: int = 0
-    _switches: list[Switch] = field(default_factory=list)
-    _lost: list[Gap] = field(default_factory=list)
+    is_damaged: bool = field(default=False, compare=False)
 
     @classmethod
     def parse(cls, lines: Iterable[bytes]) -> "Journal":
         """Keep every line that can be read. Records of a type added later are passed over."""
-        journal = cls()
-        for line in filter(bytes.strip, lines):
+        journal, lines = cls(), list(filter(bytes.strip, lines))
+        journal.is_damaged = not lines
+        for line in lines:
             try:
                 journal._add(_records.validate_json(line.removeprefix(b"\xef\xbb\xbf")))
             except ValidationError as error:
                 is_unknown = error.errors()[0]["type"] == "union_tag_invalid"
                 journal.num_damaged += line.endswith(b"\n") and not is_unknown
+                journal.is_damaged |= not is_unknown
         return journal
 
     def unrecorded(self, end_s: float) -> list[Gap]:
         """Return the lost audio, pauses and opt-outs of a meeting that ended at `end_s`."""
         stops, since = [], dict[tuple[Cause, str | None], float]()
-        for switch in self._switches:
+        for switch in self.switches:
             key = switch.cause, switch.identity
             if switch.type == "stopped":
                 since.setdefault(key, switch.at_s)
             elif key in since:
                 stops.append((key, since.pop(key), switch.at_s))
         stops += [(key, start_s, end_s) for key, start_s in since.items()]
-        return self._lost + [
+        return self.lost + [
             Gap(Speaker(identity, "") if identity else EVERYONE, low_s, high_s, "", _REASONS[cause])
             for (cause, identity), low_s, high_s in stops
         ]
@@ -81,13 +89,17 @@ class Journal:
             case Said():
                 self.finals.append(record.to_utterance(f"live-{len(self.finals)}"))
             case Missed(type="lost"):
-                self._lost.append(record.to_gap())
+                self.lost.append(record.to_gap())
             case Missed():
                 self.gaps.append(record.to_gap())
             case Switch() if record.cause in _REASONS:
-                self._switches.append(record)
+                self.switches.append(record)
+            case Switch():
+                self.disk_failed = True
             case LiveModel():
                 self.model = record.name
+            case Ended():
+                self.has_ended = True
         if isinstance(record, Attendance | Switch | Ended):
             self.end_s = max(self.end_s, record.at_s)
         elif isinstance(record, Said | Missed):

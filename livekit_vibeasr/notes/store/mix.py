@@ -1,5 +1,6 @@
 """The one audio file that the minutes' page plays: every track, without echo, from time 0."""
 
+import contextlib
 from collections.abc import Generator
 
 import av
@@ -13,6 +14,13 @@ from .folder import MIX, MeetingFolder
 
 _BIT_RATE = 40_000
 """Every browser plays MP3, and can seek in it exactly if its bit rate is constant."""
+
+
+def has_mix(meeting: MeetingFolder, recording: RecordedAudio) -> bool:
+    """Whether there is a mix that starts with an MP3 frame, and is as long as the audio."""
+    with contextlib.suppress(FileNotFoundError), (meeting.path / MIX).open("rb") as file:
+        return file.read(1) == b"\xff" and 8 * file.seek(0, 2) >= _BIT_RATE * recording.end_s
+    return False
 
 
 def write_mix(meeting: MeetingFolder, recording: RecordedAudio) -> Generator[None, None, None]:

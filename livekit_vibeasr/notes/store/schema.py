@@ -15,6 +15,7 @@ from ...core.transcript import Gap, Speaker, TimedWord, TrackKey, Utterance
 
 VERSION = 1
 MAX_MEETING_S = 366 * 24 * 3600
+AGENT_IDENTITY = "(agent)"
 
 Seconds = Annotated[float, Field(ge=0, le=MAX_MEETING_S)]
 Cause = Literal["paused", "opted_out", "disk"]
@@ -52,6 +53,14 @@ class Header(Stored):
     minutes_language: str | None = None
     minutes_style: str | None = None
     keep_audio_days: Annotated[float, Field(ge=0)] | None = None
+    has_webhook: bool = False
+
+
+class HeaderCopy(Stored):
+    """The journal's first record, in case meeting.json is lost."""
+
+    type: Literal["meeting"] = "meeting"
+    header: Header
 
 
 class _OnTrack(Stored):
@@ -73,10 +82,12 @@ class Attendance(Stored):
 class Take(_OnTrack):
     """An audio file: an unbroken stretch of one track, from sample `offset` of the meeting.
 
-    A `cleaned` take is the same sound with the other tracks' echo removed.
+    A `cleaned` take is the same sound with the other tracks' echo removed. The file carries a
+    copy of this record, in case the journal is lost.
     """
 
     type: Literal["take"] = "take"
+    name: str | None = None
     number: int = Field(ge=0, lt=10**9)
     offset: int = Field(ge=0, le=MAX_MEETING_S * SAMPLE_RATE)
     shared_mic: bool = False
@@ -167,7 +178,7 @@ class Ended(Stored):
     at_s: Seconds
 
 
-Record = Attendance | Take | Said | Missed | Switch | LiveModel | Ended
+Record = HeaderCopy | Attendance | Take | Said | Missed | Switch | LiveModel | Ended
 
 
 class FinalFile(Stored):
