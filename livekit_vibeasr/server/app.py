@@ -98,9 +98,10 @@ class Server:
     async def wait_until_lost(self) -> None:
         """Return once an engine has been at fault for so long that only a restart helps.
 
-        If it is only the offline engine, this first waits for the live streams to end.
+        If it is only the offline engine, this first waits for the live streams to end. It also
+        returns if one of the server's own tasks has failed, whose error `aclose` then raises.
         """
-        while True:
+        while not (self._running and self._running.done()):
             watchdogs = self._watchdogs[:1] if self._admitted else self._watchdogs
             if any(watchdog.faulty_ticks >= GIVE_UP_TICKS for watchdog in watchdogs):
                 return

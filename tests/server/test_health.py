@@ -248,3 +248,17 @@ def test_serve_spares_its_streams_the_collection_of_what_was_loaded(monkeypatch)
     serve_fake(lambda _: Dead(), monkeypatch.setattr)
     main(["serve", "--port=0", "--offline-model=none"])
     assert min(frozen) > 10_000
+
+
+async def test_a_server_whose_own_task_fails_is_lost_and_says_why(monkeypatch):
+    async def fail(self):
+        raise RuntimeError("a bug")
+
+    monkeypatch.setattr("livekit_vibeasr.server.admission.Admission.run", fail)
+    with pytest.raises(ExceptionGroup) as raised:
+        async with serve(ToneEngine()) as server:
+            lost, _ = await asyncio.wait(
+                [asyncio.create_task(server.wait_until_lost())], timeout=20
+            )
+    assert lost
+    assert raised.group_contains(RuntimeError, match="a bug")

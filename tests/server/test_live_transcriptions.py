@@ -117,6 +117,14 @@ async def test_livekits_openai_plugin_transcribes(server, engine, options, langu
     )
 
 
+async def test_a_model_without_word_times_gives_its_segments_and_no_words():
+    async with serve(ToneEngine(word_times=False)) as server:
+        reply = await create(server, HELLO, **TIMED)
+
+    assert (" ".join(each.text for each in reply.segments), reply.words) == (reply.text, [])
+    assert reply.text.startswith("hello")
+
+
 async def test_the_prompt_becomes_keyterms(server, engine):
     await create(server, HELLO, prompt="Siobhán, 北京，\n" + "word " * 30, keywords=["Nova"])
 
@@ -129,7 +137,6 @@ async def test_the_prompt_becomes_keyterms(server, engine):
     [
         ({"language": "fr"}, "unsupported", "language"),
         ({"prompt": "term, " * 101}, "bad_value", "prompt"),
-        (TIMED, "unsupported", "timestamp_granularities"),
     ],
 )
 async def test_what_the_model_cannot_do_is_refused_before_any_inference(options, code, param):

@@ -183,11 +183,6 @@ async def test_a_voice_encoder_that_cannot_load_is_named(offline):
         ({"file": b"#EXTM3U\n#EXTINF:1,\nother.wav\n"}, "bad_audio", "file"),
         ({"response_format": "docx"}, "bad_value", "response_format"),
         ({"timestamp_granularities": ["letter"]}, "bad_value", "timestamp_granularities"),
-        (
-            {"response_format": "verbose_json", "timestamp_granularities": ["word", "segment"]},
-            "unsupported",
-            "timestamp_granularities",
-        ),
         ({"prompt": "x" * (MAX_PROMPT_CHARS + 1)}, "bad_value", "prompt"),
         ({"extra_body": {"voices": True}}, "unsupported", "voices"),
     ],

@@ -113,10 +113,8 @@ class TranscriptionEndpoint:
         """Use the offline model if there is one, unless the request names the live model."""
         live, offline = self._live, self._offline
         if live and (offline is None or form.model == live.info.name != offline.name):
-            _check_word_times(form, live.info.name, has_them=live.info.word_times)
             return live.info.name, await live.transcribe(pcm, form)
         assert offline is not None
-        _check_word_times(form, offline.name, has_them=False)
         async with self._offline_lock:
             audio = await asyncio.to_thread(to_waveform, pcm)
             return offline.name, await offline.transcribe(audio, form.context)
@@ -130,12 +128,6 @@ class TranscriptionEndpoint:
             message = "this server cannot tell voices apart: leave out `voices`"
             raise Rejection(400, "unsupported", message, "voices")
         return embedder
-
-
-def _check_word_times(form: TranscriptionForm, model: str, *, has_them: bool) -> None:
-    if form.wants_word_times and not has_them:
-        message = f"{model} does not time its words: ask for `segment` times alone"
-        raise Rejection(400, "unsupported", message, "timestamp_granularities")
 
 
 def _label_after(segments: Sequence[Segment], earlier: Sequence[Segment]) -> tuple[Segment, ...]:
