@@ -167,7 +167,7 @@ def _was_cut(prompt: Prompt, num_read: int) -> bool:
     No tokenizer needs much less than a token for each word and mark. A count that stops at a power
     of two is the size of a context, or of the half of it that was kept.
     """
-    if not num_read:
+    if num_read < 500:  # No context is so small: the server does not count, or omits its cache.
         return False
     at_a_limit = any(2**power - 4 <= num_read <= 2**power for power in range(10, 21))
     return at_a_limit or num_read < 0.8 * len(_PIECE.findall(prompt.text))

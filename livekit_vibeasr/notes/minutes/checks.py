@@ -121,8 +121,8 @@ class Checker:
         if words.is_evidence(phrase):
             for run, keys in self._runs:
                 for at, key in enumerate(keys):
-                    if key == phrase[0] and keys[at : at + len(phrase)] == phrase:
-                        yield run[at : at + len(phrase)]
+                    if key == phrase[0] and (end := _end_of(phrase, keys, at)):
+                        yield run[at:end]
 
     def _around(self, cited: list[Line]) -> list[Line]:
         rows = [self._row_of[line.number] for line in cited]
@@ -172,8 +172,13 @@ def _is_stated(value: str) -> bool:
     return " ".join(word_keys(value)) not in {"", *_BLANKS}
 
 
+def _bare(key: str) -> str:
+    """Whoever says "Eva's going to" or "Ben'll" has named them."""
+    return re.sub("'(?:s|ll|d)$", "", key)
+
+
 def _contains(line: Line, phrase: list[str]) -> bool:
-    return find_phrase(phrase, word_keys(line.text)) is not None
+    return find_phrase(phrase, [*map(_bare, word_keys(line.text))]) is not None
 
 
 def _has_words(due: list[str], lines: list[Line]) -> bool:
@@ -188,19 +193,30 @@ def _was_named(name: list[str], lines: list[Line]) -> bool:
         spoken = tokenize(line.text)
         for at, word in enumerate(spoken):
             capital = not line.text[word.start].islower() or line.text.islower()
-            if capital and name and [each.key for each in spoken[at : at + len(name)]] == name:
+            if capital and name and [_bare(e.key) for e in spoken[at : at + len(name)]] == name:
                 return True
     return False
 
 
 def _fluent(spoken: list[TextToken]) -> list[TextToken]:
-    """Leave out "um" and stutters, as a model does when it quotes."""
+    """Overlook "um", stutters and "a" for "an", which a model tidies when it quotes."""
     kept: list[TextToken] = []
     for word in spoken:
         is_stutter = kept and kept[-1].key == word.key and word.key.isalpha()
         if not (is_stutter or word.key in words.HESITATIONS):
-            kept.append(word)
+            kept.append(word._replace(key="a") if word.key == "an" else word)
     return kept
+
+
+def _end_of(phrase: list[str], keys: list[str], at: int) -> int | None:
+    """Where the phrase ends if it starts `at`. It may skip a false start: "the Eur the World"."""
+    for index, key in enumerate(phrase):
+        if index and keys[at : at + 1] != [key] and keys[at + 1 : at + 3] == [keys[at - 1], key]:
+            at += 2
+        if keys[at : at + 1] != [key]:
+            return None
+        at += 1
+    return at
 
 
 def _runs(shown: Sequence[Line]) -> Iterator[list[_Spoken]]:

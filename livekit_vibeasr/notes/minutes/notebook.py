@@ -109,10 +109,11 @@ class Notebook:
         """Take the LLM's overview and topics, which borrow the quotes of the notes they name."""
         topics = []
         used: set[Note] = set()
+        openings = {notes[0]: topic for topic, notes in self._topics if notes}
         for text, notes in _headings(reply.get("topics", ()), shown):
             points = [note for note in notes if note.topic and note not in used]
             used |= set(points)
-            first = min((note.topic or note.item for note in points or notes), key=_line_of)
+            first = min((openings.get(note, note.item) for note in points or notes), key=_line_of)
             topics.append((_citing(text, first), points))
         self._topics = topics or self._topics
         self._summary = []

@@ -26,6 +26,9 @@ _MAX_REPLY_TOKENS = 8192
 _MIN_ROOM_TOKENS = 250
 """If a request with this much data fails, its length was not the cause."""
 
+_MAX_BLOCKS = 12
+"""Comparing each pair of this many blocks of notes takes 66 requests."""
+
 _OVERLAP_LINES = 4
 """A part begins with the end of the one before, so that no question is cut from its answer."""
 
@@ -170,6 +173,8 @@ class _Summarizer:
         while True:
             notes = self.notebook.standing
             blocks = _blocks(notes, self._room if _size(notes) <= self._room else self._room // 2)
+            if len(blocks) > _MAX_BLOCKS:
+                raise SendLess("the LLM's context is too small to compare all the notes")
             pairs = [a + b for a, b in itertools.combinations(blocks, 2)] or blocks
             try:
                 for pair in pairs:

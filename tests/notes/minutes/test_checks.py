@@ -84,6 +84,11 @@ def test_a_quote_may_leave_out_hesitations_and_a_listeners_noises():
     assert check([1], "we ship the new build", talk).quote == "We we ship, um, the new build."
 
 
+def test_a_quote_may_skip_a_false_start_but_no_more():
+    assert check([1], "ship on Friday", [(ANA, "We ship on Fr on Friday.")]).line == 1
+    assert fault([1], "ship on Friday", [(ANA, "We ship on Monday, not on Friday.")]) == "quote"
+
+
 def test_a_quote_may_run_on_into_the_speakers_next_line():
     item = check([1, 2], "ship the new build", [(ANA, "We will ship the"), (ANA, "new build.")])
     assert (item.quote, item.line, item.lines) == ("We will ship the new build.", 1, (1, 2))
@@ -134,6 +139,12 @@ def test_each_of_several_owners_is_checked(owners, expected):
 def test_a_task_can_be_everyones(owner):
     item = check([1], "read the draft", [(ANA, "Could you all read the draft?")], owner=owner)
     assert (item.owner, item.owner_id) == ("Everyone", None)
+
+
+@pytest.mark.parametrize("owner", ["Ben", "Eva"])
+def test_a_name_with_a_contraction_is_a_name(owner):
+    talk = [(ANA, f"{owner}'s going to find a interpreter."), (BEN, "Thanks.")]
+    assert check([1], "going to find an interpreter", talk, owner=owner).owner == owner
 
 
 def test_whoever_says_yes_to_a_task_can_own_it():

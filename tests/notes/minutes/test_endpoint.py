@@ -94,6 +94,11 @@ async def test_a_server_that_cuts_prompts_short_is_sent_less(limit, kept):
     assert_complete(minutes)
 
 
+async def test_a_server_whose_count_means_nothing_still_gives_notes():
+    minutes, _ = await ask(lambda body: streamed(notes_on(body), 1), minutes=long_meeting(400))
+    assert_complete(minutes)
+
+
 async def test_a_server_that_refuses_long_prompts_is_sent_less():
     def answer(body):
         return web.Response(status=400) if num_tokens(body) > 2000 else streamed(notes_on(body))

@@ -172,6 +172,13 @@ async def test_notes_that_could_not_be_reconciled_stay_and_say_so():
     assert "Some notes may be repeated or out of date" in to_markdown(minutes)
 
 
+async def test_a_tiny_context_does_not_take_a_request_for_every_few_pairs_of_notes():
+    llm = Replier(take_notes)
+    minutes = await summarize(long_meeting(), llm, context_tokens=2048, agenda="Paint. " * 200)
+    assert "context is too small" in minutes.unreconciled
+    assert not any('"changes"' in rules for rules, _ in llm.requests)
+
+
 @pytest.mark.parametrize(("is_down", "most_requests"), [(True, 3), (False, 24)])
 async def test_a_useless_llm_is_given_up_on_and_everything_is_reported(is_down, most_requests):
     def answer(rules, rows):

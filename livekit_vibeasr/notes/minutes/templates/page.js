@@ -160,13 +160,13 @@ timeline.addEventListener("click", (event) => {
 
 // A forwarded page finds its recording beside it. Failing that, the reader can pick the file.
 function onAudioError() {
-  const { code, message } = audio.error;
-  const hasNoDevice = /AUDIO_RENDERER|sink/i.test(message);
-  const isDamaged = code === MediaError.MEDIA_ERR_DECODE || /DEMUXER|decod|metadata/i.test(message);
-  let cause = `The recording was not found. Save ${decodeURIComponent(fileName)} beside this page, or choose it:`;
-  if (hasNoDevice) cause = "The recording is here, but this device has no sound output. Connect one and reload.";
-  else if (isDamaged) cause = "The recording is damaged, or this browser cannot play it. Choose another copy:";
-  else if (audio.getAttribute("src") !== `./${fileName}`) return audio.setAttribute("src", `./${fileName}`);
+  const hasNoDevice = /AUDIO_RENDERER|sink/i.test(audio.error.message);
+  const beside = `./${fileName}`;
+  if (!hasNoDevice && audio.getAttribute("src") !== beside) return audio.setAttribute("src", beside);
+  // Browsers do not tell a page on disk whether a file is absent or unreadable.
+  const cause = hasNoDevice
+    ? "The recording is here, but this device has no sound output. Connect one and reload."
+    : `The recording is missing or damaged. Save ${decodeURIComponent(fileName)} beside this page, or choose it:`;
   byId("trouble").firstChild.textContent = cause;
   byId("trouble").lastChild.hidden = hasNoDevice;
   setAudible(false);
