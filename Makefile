@@ -45,7 +45,8 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.models: .venv/.dev
-	$(BIN)/vibeasr download --model nvidia/parakeet-tdt-0.6b-v3
+	weights="$$($(BIN)/python -m tests.support.voices)" && \
+		$(BIN)/vibeasr download --model nvidia/parakeet-tdt-0.6b-v3 --voice-model "$$weights"
 	@touch $@
 
 # vLLM pins its own torch, so it gets an environment of its own. uv can leave out the GPU kernels.

@@ -2,16 +2,19 @@
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from benchmarks.compose import read_audio
+from benchmarks.compose import Echo, amplitude, leak, level, read_audio
 from livekit_vibeasr.core.audio import Waveform, to_samples, to_seconds
 
 Row = dict[str, Any]
+
+SETS = ("meetings", "phone-chat", "clinic-interviews", "bank-calls")
+"""The folders of real conversations."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,29 @@ def round_table(folder: Path) -> Conversation:
     rows = read_reference(folder)
     shuffled = [rows[index] for index in np.random.default_rng(0).permutation(len(rows))]
     return end_to_end("table", with_audio(folder, shuffled))
+
+
+def long_meeting(speech: Path, duration_s: float = 3600.0, noise_db: float = -15.0) -> Conversation:
+    """Return seven readers in a noisy room, in seeded turns and unequal shares.
+
+    Their sentences must recur, so each time has its own loudness, reverberation and noise.
+    """
+    rng, folder = np.random.default_rng(0), speech / "read-english"
+    readers = [with_audio(folder, rows) for rows in _grouped(folder, "speaker").values()]
+    shares = np.linspace(1, 6, len(readers))
+    room = Echo(level_db=-6.0, lag_s=(0.005, 0.02))
+    turns, length = [], 0
+    while length < to_samples(duration_s):
+        reader = readers[rng.choice(len(readers), p=shares / shares.sum())]
+        row, audio = reader[rng.integers(len(reader))]
+        audio = level(audio) * np.float32(amplitude(rng.uniform(-4, 4)))
+        turns.append((row, audio + leak(audio, room, rng)))
+        length += len(audio) + to_samples(0.25)
+    meeting = end_to_end("hour", turns)
+    noise = level(read_audio(speech / "non-speech/noise-office.ogg")) * np.float32(
+        amplitude(noise_db)
+    )
+    return replace(meeting, audio=meeting.audio + np.resize(noise, len(meeting.audio)))
 
 
 def with_audio(folder: Path, rows: list[Row]) -> list[tuple[Row, Waveform]]:

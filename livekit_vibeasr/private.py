@@ -14,7 +14,9 @@ _STOP_TIMEOUT_S = 5.0
 
 
 @contextlib.contextmanager
-def private_server(model: str | None = None, *, offline_model: str | None = None) -> Iterator[None]:
+def private_server(
+    model: str | None = None, *, offline_model: str | None = None, voice_model: str | None = None
+) -> Iterator[None]:
     """Make sure that `VIBEASR_URL` names a model server, for this process and those it starts.
 
     If it is set already and no model is asked for, nothing happens. Otherwise this blocks until a
@@ -25,13 +27,14 @@ def private_server(model: str | None = None, *, offline_model: str | None = None
     Args:
         model: A hub name or a folder. By default, the best model for this machine.
         offline_model: The model for whole recordings, or "none". By default, one that fits.
+        voice_model: The voice encoder. By default `VIBEASR_VOICE_MODEL`, or else CAM++.
 
     Raises:
         ModelError: The server could not start.
     """
-    models = {"--model": model, "--offline-model": offline_model}
+    models = {"--model": model, "--offline-model": offline_model, "--voice-model": voice_model}
     options = [f"{option}={name}" for option, name in models.items() if name]
-    if configured_url() and not model and offline_model in (None, "none"):
+    if configured_url() and not (model or voice_model) and offline_model in (None, "none"):
         yield
         return
     key = secrets.token_urlsafe()
@@ -40,14 +43,15 @@ def private_server(model: str | None = None, *, offline_model: str | None = None
 
 
 def server_for(
-    url: str | None, model: str | None, *, offline: bool
+    url: str | None, model: str | None, *, offline: bool, voice_model: str | None = None
 ) -> contextlib.AbstractContextManager[None]:
     """Check a command's `--url` and `--model` now. Any private server starts only on entry."""
-    if url and model:
-        raise ValueError("a server has its own model: give --url or --model, not both")
+    if url and (model or voice_model):
+        option = "--model" if model else "--voice-model"
+        raise ValueError(f"a server has its own model: give --url or {option}, not both")
     if url:
         return contextlib.nullcontext()
-    return private_server(model, offline_model=None if offline else "none")
+    return private_server(model, offline_model=None if offline else "none", voice_model=voice_model)
 
 
 @contextlib.contextmanager

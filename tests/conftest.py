@@ -10,6 +10,7 @@ from hypothesis import settings
 from .support.livekit_server import run_livekit_server
 from .support.rooms import open_stage
 from .support.virtual_time import VirtualTimeLoop, follow_the_loop
+from .support.voices import WEIGHTS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -45,6 +46,7 @@ def self_hosted(monkeypatch):
     for name in list(os.environ):
         if name.startswith("LIVEKIT_") or name in ("VIBEASR_URL", "VIBEASR_API_KEY"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("VIBEASR_VOICE_MODEL", str(WEIGHTS))
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from ..engines.load import GPU_MODEL, locate, plan_for
 from ..engines.plan import Runtime
 from ..engines.voices import fetch_weights
 from . import terminal
+from .options import VoiceModel
 
 
 def download(
@@ -19,14 +20,20 @@ def download(
             "--model", help="A hub name; repeat it for more. By default, what serve would pick."
         ),
     ] = None,
+    voice_model: VoiceModel = None,
 ) -> None:
     """Fetch models ahead of time, and print where they are."""
     with terminal.ending_on_ctrl_c():
-        terminal.say("Fetching the voice encoder")
-        print(fetch_weights())
         for model in dict.fromkeys(_with_companion(models) if models else _planned(None)):
             terminal.say(f"Fetching {model}")
             print(locate(model))
+        terminal.say("Fetching the voice encoder")
+        try:
+            print(fetch_weights(voice_model)[1])
+        except ModelError as error:
+            if voice_model:
+                raise
+            terminal.say(f"Only personal tracks will work, not shared ones: {error}", "yellow")
     terminal.say("The server can now start with HF_HUB_OFFLINE=1.")
 
 

@@ -9,6 +9,13 @@ Model = Annotated[
     str | None,
     Option(help="A hub name or a folder. By default, the best model for this machine."),
 ]
+VOICE_MODEL_HELP = (
+    "The voice encoder for shared microphones: campplus (the default), resemblyzer, "
+    "or the file or folder of its weights."
+)
+VoiceModel = Annotated[str | None, Option(envvar="VIBEASR_VOICE_MODEL", help=VOICE_MODEL_HELP)]
+PrivateVoiceModel = Annotated[str | None, Option(help=VOICE_MODEL_HELP)]
+"""For a command that may start a server of its own, which reads the environment itself."""
 EngineName = Annotated[
     str | None,
     Option(

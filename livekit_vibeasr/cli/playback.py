@@ -50,9 +50,16 @@ class FilePlayback:
     _printed: bool = field(default=False, init=False)
     _warnings: set[str] = field(default_factory=set, init=False)
 
-    def transcribe(self, *, url: str | None, model: str | None, **stt_options: Any) -> None:
+    def transcribe(
+        self,
+        *,
+        url: str | None,
+        model: str | None,
+        voice_model: str | None = None,
+        **stt_options: Any,
+    ) -> None:
         """Print the transcript. After a failure or Ctrl-C, print what has been heard."""
-        server = server_for(url, model, offline=self.folder is not None)
+        server = server_for(url, model, offline=self.folder is not None, voice_model=voice_model)
         STT(url=url, **stt_options)  # This refuses a bad option before a model is loaded.
         if self.folder:
             check_unused(self.folder)

@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 from typer import BadParameter, Context, Option
@@ -20,7 +21,7 @@ from ..server.access import check_exposure
 from ..server.app import DEFAULT_MAX_DELAY_S, DEFAULT_MAX_STREAMS
 from ..server.loading import answering_probes
 from . import terminal
-from .options import Device, EngineName, Model, VllmSettings, parse_vllm_settings
+from .options import Device, EngineName, Model, VllmSettings, VoiceModel, parse_vllm_settings
 from .startup_check import check_engines
 
 logger = logging.getLogger(__name__)
@@ -39,6 +40,7 @@ def serve(
             f"has room for both. `--model {NO_MODEL}` serves it alone."
         ),
     ] = None,
+    voice_model: VoiceModel = None,
     engine_name: EngineName = None,
     device: Device = None,
     vllm: VllmSettings = None,
@@ -74,7 +76,7 @@ def serve(
         api_key=api_key,
         max_streams=max_streams,
         max_delay_s=max_delay,
-        load_speaker_embedder=load_speaker_embedder,
+        load_speaker_embedder=partial(load_speaker_embedder, voice_model),
     )
     engines = [loaded for loaded in (engine, offline) if loaded]
     # Nothing would restart a private server, so it waits for its engine to recover.

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from .formats import Format
-from .options import Model, Url
+from .options import Model, PrivateVoiceModel, Url
 from .tracks import open_tracks
 
 
@@ -25,6 +25,10 @@ def transcribe(
     shared_mic: Annotated[
         bool, Option("--shared-mic", help="Tell apart several people in each file.")
     ] = False,
+    num_speakers: Annotated[
+        int | None, Option(help="With --shared-mic: how many people each file has, if you know.")
+    ] = None,
+    voice_model: PrivateVoiceModel = None,
     voices: Annotated[
         Path | None, Option(help="With --shared-mic: a folder made by `vibeasr voices add`.")
     ] = None,
@@ -61,13 +65,19 @@ def transcribe(
     started_at = _parse_date(date) if date else None
     if voices and not shared_mic:
         raise ValueError("--voices names the people on a shared microphone: add --shared-mic")
+    if num_speakers is not None and not shared_mic:
+        raise ValueError(
+            "--num-speakers counts the people on a shared microphone: add --shared-mic"
+        )
     tracks = open_tracks(files, split=split)
     from .playback import FilePlayback
 
     FilePlayback(tracks, realtime, output, minutes, title, started_at).transcribe(
         url=url,
         model=model,
+        voice_model=voice_model,
         shared_mic=shared_mic,
+        num_speakers=num_speakers,
         voices=voices,
         keyterms=re.split("[,，、\n]", keyterms),
         language=language,

@@ -13,7 +13,7 @@ from ..core.voices import check_name
 from ..media import read_audio
 from ..private import server_for
 from . import terminal
-from .options import Model, Url
+from .options import Model, PrivateVoiceModel, Url
 
 MAX_RECORDING_S = 60
 
@@ -32,6 +32,7 @@ def add(
     replace: Annotated[bool, Option("--replace", help="If the name is taken.")] = False,
     url: Url = None,
     model: Model = None,
+    voice_model: PrivateVoiceModel = None,
 ) -> None:
     """Store a person's voiceprint. The recording is not kept."""
     from livekit.agents import APIError
@@ -40,7 +41,7 @@ def add(
     from ..client.servers import Endpoint
 
     check_name(name)
-    server = server_for(url, model, offline=False)
+    server = server_for(url, model, offline=False, voice_model=voice_model)
     if is_enrolled(folder, name) and not replace:
         raise ValueError(f"{name} is enrolled already: add --replace, or choose another name")
     pcm = _read_recording(file)

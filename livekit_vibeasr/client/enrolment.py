@@ -5,6 +5,7 @@ import os
 import unicodedata
 from pathlib import Path
 
+from livekit.agents import APIConnectOptions
 from pydantic import TypeAdapter, ValidationError
 
 from ..core.audio import Pcm
@@ -16,6 +17,8 @@ from .transcriber import transcribe
 from .vad import DefaultVAD
 
 _SUFFIX = ".voice.json"
+_CONNECT = APIConnectOptions(timeout=300.0)
+"""A server fetches and loads its voice encoder when the first shared microphone connects."""
 _voiceprints = TypeAdapter(Voiceprint)
 
 
@@ -27,7 +30,7 @@ async def hear_voice(name: str, pcm: Pcm, endpoint: Endpoint) -> Voiceprint:
         APIError: The server refused, or was not reached.
     """
     tracker = VoiceTracker()
-    await transcribe(pcm, Options(endpoint, DefaultVAD(), shared_mic=True), tracker)
+    await transcribe(pcm, Options(endpoint, DefaultVAD(), shared_mic=True), tracker, retry=_CONNECT)
     return tracker.voiceprint(name)
 
 

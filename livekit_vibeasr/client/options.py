@@ -11,6 +11,8 @@ from ..core.protocol import MAX_KEYTERM_CHARS, MAX_KEYTERMS, Open
 from ..core.rewrite import Replacements, Rewriter
 from .servers import Endpoint
 
+MAX_SPEAKERS = 32
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -30,6 +32,7 @@ class Options:
     keyterms: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()
     shared_mic: bool = False
+    num_speakers: int | None = None
     keep_context: bool = False
     interims: bool = True
     recorded: bool = False
@@ -46,6 +49,8 @@ class Options:
                 f"give at most {MAX_KEYTERMS} keyterms, of {MAX_KEYTERM_CHARS} characters each, "
                 "in valid Unicode"
             )
+        if self.num_speakers is not None and not is_speaker_count(self.num_speakers):
+            raise ValueError(f"the number of speakers is a whole number from 1 to {MAX_SPEAKERS}")
         # Building these refuses a bad language now, and not on connecting.
         Open(language=self.language)
         _ = self.rewriter
@@ -70,6 +75,10 @@ class Options:
             interims=self.interims,
             recorded=self.recorded,
         )
+
+
+def is_speaker_count(value: object) -> bool:
+    return type(value) is int and 1 <= value <= MAX_SPEAKERS
 
 
 def tidy_keyterms(keyterms: Iterable[str]) -> tuple[str, ...]:

@@ -95,6 +95,12 @@ async def connect(
                 await socket.send(opening)
                 if not isinstance(ready := await socket.receive(), Ready):
                     raise ValueError("its first message was not `ready`")
+                if ready.voice_encoder and not ready.voice_calibration:
+                    raise APIError(
+                        f"the model server at {endpoint} sends no calibration for its voice "
+                        "encoder: upgrade it to use a shared microphone",
+                        retryable=False,
+                    )
                 socket.ready = ready
             yield socket
     except APIError:

@@ -144,6 +144,7 @@ class Transcriber:
                 async with connect(options.endpoint, options.opening, conn_options) as socket:
                     self.model, self._connected_at = socket.ready.model, time.monotonic()
                     self._check_keyterms(options)
+                    self._voices.num_speakers = options.num_speakers
                     voices = self._voices if options.shared_mic else None
                     self._session.connected(socket.ready, voices, self._connected_at)
                     self._report()

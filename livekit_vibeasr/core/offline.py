@@ -5,7 +5,7 @@ Times are seconds from the start of the file.
 
 from typing import Literal
 
-from .protocol import VERSION, Message
+from .protocol import VERSION, Message, VoiceCalibration
 
 TRANSCRIPTIONS_PATH = f"/v{VERSION}/audio/transcriptions"
 MODELS_PATH = f"/v{VERSION}/models"
@@ -49,6 +49,7 @@ class Transcription(Message):
         segments: In order of start.
         unfinished: Where the model failed, in order. Words spoken there are in no segment.
         voice_encoder: Names the model behind the embeddings.
+        voice_calibration: How to compare that model's embeddings.
     """
 
     task: Literal["transcribe"] = "transcribe"
@@ -58,6 +59,7 @@ class Transcription(Message):
     model: str
     unfinished: tuple[Stretch, ...] = ()
     voice_encoder: str | None = None
+    voice_calibration: VoiceCalibration | None = None
 
 
 class VerboseSegment(Stretch):

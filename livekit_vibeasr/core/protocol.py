@@ -112,6 +112,23 @@ class ModelInfo(Message):
     keyterms: bool
 
 
+class VoiceCalibration(Message):
+    """What a client needs to compare one voice encoder's embeddings.
+
+    Attributes:
+        noise_s: With `noise`, how noisy the embedding of `d` seconds is: `noise_s / d + noise`.
+            Two such embeddings of one person have a cosine of 1 over 1 plus that.
+        same_voice: The similarity above which speech on one microphone is one person's. A
+            similarity is a cosine divided by what the noise alone would leave of it.
+        same_name: The similarity that a voice needs to take the name of a voiceprint.
+    """
+
+    noise_s: float = Field(ge=0.01, le=100)
+    noise: float = Field(ge=0, le=100)
+    same_voice: float = Field(gt=0, lt=1)
+    same_name: float = Field(gt=0, lt=1)
+
+
 class Ready(Message):
     """The reply to `Open`. `voice_encoder` names the model behind segments' embeddings."""
 
@@ -119,6 +136,7 @@ class Ready(Message):
     version: int = VERSION
     model: ModelInfo
     voice_encoder: str | None = None
+    voice_calibration: VoiceCalibration | None = None
 
 
 class Ack(Message):
@@ -139,6 +157,7 @@ class Segment(Message):
 
     `text` keeps the white space at its edges, so segments join with nothing between them.
     A `label` means something only within its `context`, on one connection.
+    `embedded_samples` is how much speech the `embedding` came from.
     """
 
     text: str
@@ -148,6 +167,7 @@ class Segment(Message):
     context: int = 0
     words: tuple[Word, ...] | None = None
     embedding: tuple[float, ...] | None = None
+    embedded_samples: int | None = Field(default=None, gt=0, lt=2**40)
 
     def shifted(self, by: int) -> Self:
         words = self.words and tuple(

@@ -6,7 +6,7 @@ from enum import IntEnum
 from typing import Protocol
 
 from ..core.audio import Waveform
-from ..core.protocol import ModelInfo, Open, Segment
+from ..core.protocol import ModelInfo, Open, Segment, VoiceCalibration
 
 
 class Priority(IntEnum):
@@ -149,6 +149,9 @@ class SpeakerEmbedder(Protocol):
     @property
     def name(self) -> str:
         """Embeddings can be compared only when they come from the same name."""
+
+    @property
+    def calibration(self) -> VoiceCalibration: ...
 
     async def annotate(
         self, segments: Sequence[Segment], audio: Waveform, priority: Priority

@@ -49,6 +49,7 @@ class TrackAudio:
         offset: The first sample's place on the meeting clock.
         pcm: The audio as it arrived.
         without_echo: The audio that is recognised.
+        num_speakers: How many people share the microphone, if that is known.
     """
 
     speaker: Speaker
@@ -57,6 +58,7 @@ class TrackAudio:
     offset: int
     pcm: Pcm
     without_echo: Pcm
+    num_speakers: int | None = None
 
 
 @dataclass(frozen=True)

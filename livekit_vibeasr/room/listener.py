@@ -20,7 +20,7 @@ from ..core.voices import VoiceTracker
 from ..stt.plugin import STT
 from .captions import publish_captions
 from .events import EventName, Presence
-from .participants import DEFAULT_KINDS, RoomWatcher, Roster, identities
+from .participants import DEFAULT_KINDS, RoomWatcher, Roster, identities, stated_speakers
 from .subscription import Subscription
 from .synchronizer import Feed, TrackSynchronizer, play
 from .track import TrackTranscriber
@@ -210,8 +210,12 @@ class RoomListener(rtc.EventEmitter[EventName]):
     def _options_for(self, speaker: Speaker) -> Options:
         names = [each.name for each in self._speakers.values() if self._roster.is_spoken_name(each)]
         options = self.stt.options
-        shared_mic = options.shared_mic or self._roster.shares_microphone(speaker)
-        return replace(options, hints=(*self._keyterms, *names), shared_mic=shared_mic)
+        return replace(
+            options,
+            hints=(*self._keyterms, *names),
+            shared_mic=options.shared_mic or self._roster.shares_microphone(speaker),
+            num_speakers=stated_speakers(speaker) or options.num_speakers,
+        )
 
     def _reconfigure(self) -> None:
         for transcriber in self._synchronizer.transcribers.values():

@@ -9,11 +9,13 @@ import logging
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Protocol
 
 from livekit import rtc
 from livekit.agents.utils import aio
 
+from ..client.options import MAX_SPEAKERS, is_speaker_count
 from ..core.transcript import Speaker
 from .reader import GRACE_S, TrackReader
 from .synchronizer import Feed
@@ -36,6 +38,7 @@ _CHANGES: tuple[rtc.room.EventTypes, ...] = (
 
 
 SHARED_MIC_ATTRIBUTE = "vibeasr.shared_mic"
+NUM_SPEAKERS_ATTRIBUTE = "vibeasr.num_speakers"
 
 DEFAULT_KINDS = (
     rtc.ParticipantKind.PARTICIPANT_KIND_STANDARD,
@@ -57,6 +60,25 @@ def identities(names: Iterable[str]) -> frozenset[str]:
 
 def is_set(speaker: Speaker, attribute: str) -> bool:
     return speaker.attributes.get(attribute, "").strip().lower() in ("true", "1", "yes", "on")
+
+
+def stated_speakers(speaker: Speaker) -> int | None:
+    """Return the number of people that a participant says are on its microphone."""
+    return _parse_count(
+        speaker.identity, speaker.attributes.get(NUM_SPEAKERS_ATTRIBUTE, "").strip()
+    )
+
+
+@lru_cache(maxsize=256)  # A bad value is logged once.
+def _parse_count(identity: str, text: str) -> int | None:
+    if re.fullmatch("[0-9]{1,3}", text) and is_speaker_count(int(text)):
+        return int(text)
+    if text:
+        logger.warning(
+            "Ignoring %s of %r: it must be a whole number from 1 to %d",
+            *(NUM_SPEAKERS_ATTRIBUTE, identity, MAX_SPEAKERS),
+        )
+    return None
 
 
 @dataclass
@@ -105,7 +127,8 @@ class Roster:
         return f"its source is {rtc.TrackSource.Name(publication.source)}, and not a microphone"
 
     def shares_microphone(self, speaker: Speaker) -> bool:
-        return speaker.identity in self.shared_mics or is_set(speaker, SHARED_MIC_ATTRIBUTE)
+        is_marked = speaker.identity in self.shared_mics or is_set(speaker, SHARED_MIC_ATTRIBUTE)
+        return is_marked or (stated_speakers(speaker) or 1) > 1
 
     def speaker(self, participant: rtc.RemoteParticipant) -> Speaker:
         """A name reaches captions, prompts and minutes, so a phone number is never one."""

@@ -43,7 +43,7 @@ class TrackTranscriber:
     ) -> None:
         self.track_id = track_id
         self.speaker = speaker
-        self._shared_mic = options.shared_mic
+        self._options = options
         self._emit = emit
         self._live = live
         self._logged_level = logging.NOTSET
@@ -62,12 +62,15 @@ class TrackTranscriber:
         elif missing:
             self.client.push(np.zeros(missing, np.int16))
         self.client.push(without_echo)
-        audio = TrackAudio(self.speaker, self.track_id, self._shared_mic, offset, pcm, without_echo)
+        shared_mic, num_speakers = self._options.shared_mic, self._options.num_speakers
+        audio = TrackAudio(
+            self.speaker, self.track_id, shared_mic, offset, pcm, without_echo, num_speakers
+        )
         self._emit("audio", audio)
 
     def update(self, speaker: Speaker, options: Options) -> None:
         self.speaker = speaker
-        self._shared_mic = options.shared_mic
+        self._options = options
         self.client.update(replace(options, recorded=not self._live), speaker)
 
     async def _run(self) -> None:

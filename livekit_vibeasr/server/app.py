@@ -221,8 +221,12 @@ class Server:
                 options, embedder, connection.send, connection.evict
             ) as stream:
                 self._admitted.add(connection)
-                encoder = embedder.name if embedder else None
-                await connection.send(Ready(model=self._engine.info, voice_encoder=encoder))
+                ready = Ready(
+                    model=self._engine.info,
+                    voice_encoder=embedder.name if embedder else None,
+                    voice_calibration=embedder.calibration if embedder else None,
+                )
+                await connection.send(ready)
                 yield stream
 
     async def _speaker_embedder(self) -> SpeakerEmbedder | None:

@@ -46,6 +46,7 @@ class STT(stt.STT[Literal["options_updated"]]):
         replace: Phrases, and what to write for each, as in `{"Cuba flow": "Kubeflow"}`.
         numerals: Write numbers as digits. docs/stt.md lists the languages.
         shared_mic: Tell apart several people on one microphone.
+        num_speakers: How many people use a shared microphone, if you know.
         voices: A folder made by `vibeasr voices add`, whose people are then named.
         speaker_format: Puts the speaker into the text, as in `"{speaker}: {text}"`.
         keep_context: Let the model remember one utterance when it hears the next.
@@ -64,6 +65,7 @@ class STT(stt.STT[Literal["options_updated"]]):
         replace: Mapping[str, str] | None = None,
         numerals: bool = False,
         shared_mic: bool = False,
+        num_speakers: int | None = None,
         voices: str | os.PathLike[str] | None = None,
         speaker_format: str | None = None,
         keep_context: bool = False,
@@ -88,6 +90,7 @@ class STT(stt.STT[Literal["options_updated"]]):
             language=_language(language),
             keyterms=tidy_keyterms(keyterms),
             shared_mic=shared_mic,
+            num_speakers=num_speakers,
             keep_context=keep_context,
             interims=interim_results,
             endpoint_s=endpoint_s,

@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 from livekit_vibeasr.cli import download
+from livekit_vibeasr.engines.base import ModelError
 from livekit_vibeasr.engines.hardware import Gpu, Hardware
 from livekit_vibeasr.engines.load import GPU_MODEL
 
@@ -24,27 +25,42 @@ assert main(["serve", "--port=0"]) == main(["download"]) == 1
 
 
 def test_an_unexpected_error_is_one_line_too(vibeasr, monkeypatch):
-    def fail():
+    def fail(model):
         raise RuntimeError("out of\nluck")
 
-    monkeypatch.setattr(download, "fetch_weights", fail)
+    monkeypatch.setattr(download, "locate", fail)
 
-    assert vibeasr("download").error == "vibeasr: RuntimeError: out of luck"
+    assert vibeasr("download", "--model", "a").error == "vibeasr: RuntimeError: out of luck"
 
 
 def test_download_fetches_the_voice_encoder_and_each_model(vibeasr, monkeypatch):
-    monkeypatch.setattr(download, "fetch_weights", lambda: "cache/voices")
+    monkeypatch.setattr(download, "fetch_weights", lambda name: (name, "cache/voices"))
     monkeypatch.setattr(download, "locate", lambda model: f"cache/{model}")
 
     def fetched(free_gib, *options):
         hardware = Hardware(64, Gpu("cuda", "card", free_gib))
         monkeypatch.setattr("livekit_vibeasr.engines.load.inspect_hardware", lambda _: hardware)
-        return [path.rpartition("/")[2] for path in vibeasr("download", *options).out.split()]
+        *models, encoder = vibeasr("download", *options).out.split()
+        assert encoder == "cache/voices"
+        return [path.rpartition("/")[2] for path in models]
 
-    pair = ["voices", "VibeVoice-ASR-Streaming-7B", "VibeVoice-ASR-HF"]
+    pair = ["VibeVoice-ASR-Streaming-7B", "VibeVoice-ASR-HF"]
     assert fetched(79) == fetched(79, "--model", GPU_MODEL) == pair
-    assert fetched(12) == ["voices", "VibeVoice-ASR-Streaming-1.5B"]
-    assert fetched(12, "--model", GPU_MODEL, "--model", "b") == [*pair[:2], "b"]
+    assert fetched(12) == ["VibeVoice-ASR-Streaming-1.5B"]
+    assert fetched(12, "--model", GPU_MODEL, "--model", "b") == [pair[0], "b"]
+
+
+def test_download_fails_for_the_voice_encoder_only_if_one_was_asked_for(vibeasr, monkeypatch):
+    def fail(name):
+        raise ModelError("cannot fetch the voice encoder")
+
+    monkeypatch.setattr(download, "fetch_weights", fail)
+    monkeypatch.setattr(download, "locate", lambda model: f"cache/{model}")
+    monkeypatch.delenv("VIBEASR_VOICE_MODEL")
+
+    status, out, err = vibeasr("download", "--model", "a")
+    assert (status, out) == (0, "cache/a\n") and "Only personal tracks will work" in err
+    assert "cannot fetch" in vibeasr("download", "--model", "a", "--voice-model", "campplus").error
 
 
 def test_livekit_logging_at_exit_does_not_abort_the_process(monkeypatch):

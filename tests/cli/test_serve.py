@@ -41,6 +41,16 @@ def test_a_busy_port_is_reported_before_the_load(vibeasr, loads):
     assert not loads
 
 
+@pytest.mark.parametrize(("options", "name"), [([], "a.pt"), (["--voice-model", "b.pt"], "b.pt")])
+def test_the_voice_model_is_an_option_or_a_variable(vibeasr, loads, monkeypatch, options, name):
+    monkeypatch.setenv("VIBEASR_VOICE_MODEL", "a.pt")
+    monkeypatch.setattr(
+        "livekit_vibeasr.cli.serve.Server", lambda *_, **given: given["load_speaker_embedder"]()
+    )
+
+    assert f"{name} is no voice encoder" in vibeasr("serve", "--port", 0, *options).error
+
+
 def test_a_model_that_cannot_load_is_one_line(vibeasr, tmp_path):
     assert "no config.json" in vibeasr("serve", "--port", 0, "--model", tmp_path).error
 

@@ -162,6 +162,8 @@ def test_options_reach_the_server_and_ignored_keyterms_are_reported(vibeasr, eng
         (["ana.wav@-1"], "is not a start"),
         (["ana.wav@1773480600"], "since the earliest file began"),
         (["--voices", "."], "add --shared-mic"),
+        (["--num-speakers", "2"], "add --shared-mic"),
+        (["--num-speakers", "0", "--shared-mic"], "whole number from 1 to 32"),
         (["--voices", "nowhere", "--shared-mic", "--model", "."], "not a folder of voices"),
     ],
 )

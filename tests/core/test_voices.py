@@ -5,60 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from livekit_vibeasr.core.audio import to_samples
-from livekit_vibeasr.core.protocol import ModelInfo, Ready, Segment
-from livekit_vibeasr.core.voices import Voice, VoiceTracker
-from livekit_vibeasr.core.voices.tracker import MAX_VOICES
-
-SIZE = 256
-
-
-def unit(vector):
-    return vector / np.linalg.norm(vector)
-
-
-def ready(encoder, word_times=False):
-    model = ModelInfo(name="m", languages=(), labels=True, word_times=word_times, keyterms=False)
-    return Ready(model=model, voice_encoder=encoder)
-
-
-class Microphone:
-    """Makes segments whose embeddings are as noisy as real ones. People have cosine `alike`."""
-
-    def __init__(self, alike=0.65, enrolled=(), encoder="test"):
-        self.alike = alike
-        self.rng = np.random.default_rng(0)
-        self.clock = 0
-        self.tracker = VoiceTracker(enrolled)
-        self.tracker.connected(ready(encoder))
-
-    def say(self, person, label=None, *, seconds=2.0, context=0, gap_s=0.3):
-        """`person` is a letter, or None for a segment without an embedding."""
-        start = self.clock + to_samples(gap_s)
-        self.clock = start + to_samples(seconds)
-        embedding = person and tuple(unit(self._voice(person) + self._noise(seconds)).tolist())
-        return Segment(
-            text="x ",
-            start=start,
-            end=self.clock,
-            label=label,
-            context=context,
-            embedding=embedding,
-        )
-
-    def ids(self, *segments, learn=True):
-        """Assign one utterance, and return its ids' numbers as a string."""
-        return "".join(voice.id[1:] for voice in self.tracker.assign(segments, learn=learn))
-
-    def one_by_one(self, segments):
-        return "".join(self.ids(segment) for segment in segments)
-
-    def _voice(self, person):
-        own, shared = (unit(np.random.default_rng(n).normal(size=SIZE)) for n in (ord(person), 1))
-        return np.sqrt(self.alike) * shared + np.sqrt(1 - self.alike) * own
-
-    def _noise(self, seconds):
-        return unit(self.rng.normal(size=SIZE)) * np.sqrt(0.4 * seconds**-0.65)
+from livekit_vibeasr.core.voices import Voice, clustering
+from livekit_vibeasr.core.voices.tracker import MAX_SAMPLES
+from tests.support.microphone import CALIBRATION, SIZE, Microphone, ready
 
 
 def voiceprint(name, person, encoder="test"):
@@ -88,42 +37,90 @@ def test_ids_outlast_a_context_restart_and_a_reconnect():
 
     mic.tracker.connected(ready("test"))
 
-    assert mic.ids(mic.say("c", 0), mic.say("b", 1)) == "21"
+    assert mic.ids(mic.say("c", 0, context=2), mic.say("b", 1, context=2)) == "21"
 
 
 def test_a_new_label_separates_voices_too_alike_to_tell_by_one_turn():
     def ids(second_label):
-        mic = Microphone(alike=0.85)
+        mic = Microphone(alike=0.78)
         return mic.one_by_one([mic.say("a", 0), mic.say("b", second_label)])
 
     assert (ids(0), ids(1)) == ("00", "01")
 
 
 def test_two_people_who_passed_as_one_are_divided_once_they_have_said_enough():
-    mic = Microphone(alike=0.84)
+    mic = Microphone(alike=0.62)
 
     ids = mic.one_by_one([mic.say(person, seconds=1.2) for person in "aaab" + "ab" * 8])
 
     assert ids.startswith("0000") and ids.endswith("010101")
 
 
-@pytest.mark.parametrize(("turns_before", "expected"), [(10, "1"), (200, "0")])
-def test_late_in_a_meeting_a_slightly_odd_turn_is_no_newcomer(turns_before, expected):
-    mic = Microphone(alike=0.79)
-    for _ in range(turns_before // 10):
-        mic.ids(*(mic.say("a") for _ in range(10)))
-
-    assert mic.ids(mic.say("b", gap_s=2)) == expected
-    mic.alike = 0.5
-    assert mic.ids(mic.say("c")) == str(int(expected) + 1)
-
-
-def test_an_id_given_by_mistake_is_retired_and_never_reused():
+def test_an_hour_of_stray_sounds_adds_no_voice_and_a_latecomer_gets_one():
     mic = Microphone()
-    mic.ids(mic.say("a", 0))
-    mic.ids(mic.say(None, 1, seconds=0.2))
+    for turn in range(120):
+        person = "abc"[turn % 3]
+        said = [mic.say(person, seconds=5) for _ in range(6)]
+        stray = [mic.say(chr(1000 + turn), seconds=0.9)] if turn > 6 else []
 
-    assert mic.one_by_one([mic.say("a", 1), mic.say("a", 1), mic.say("b", 2)]) == "002"
+        assert set(mic.ids(*said, *stray)) <= set("012")
+
+    assert mic.ids(mic.say("d", seconds=4), mic.say("d", seconds=4)) == "33"
+
+
+def test_fillers_that_sound_alike_are_no_person():
+    mic = Microphone()
+    said = [mic.say(*each) for _ in range(20) for each in ("a", "b")]
+    for index in range(0, 40, 2):
+        said.insert(index + 2, mic.say("u", seconds=0.8, text="Um, okay. "))
+
+    assert set(mic.one_by_one(said)) == {"0", "1"}
+
+
+def test_the_encoders_calibration_decides_how_alike_two_people_may_be():
+    def ids(same_voice):
+        mic = Microphone(alike=0.8)
+        mic.tracker.connected(
+            ready("test", CALIBRATION.model_copy(update={"same_voice": same_voice}))
+        )
+        return mic.one_by_one(mic.say(person, seconds=9) for person in "abab")
+
+    assert (ids(0.7), ids(0.92)) == ("0000", "0101")
+
+
+def test_a_known_number_of_people_separates_similar_voices_and_invents_none():
+    def ids(people, alike, num_speakers):
+        mic = Microphone(alike=alike)
+        mic.tracker.num_speakers = num_speakers
+        return mic.one_by_one(mic.say(person, seconds=9) for person in people)
+
+    assert ids("ababab", 0.8, None) == "000000"
+    assert ids("ababab", 0.8, 2).endswith("0101")
+    assert ids("aaaaaa", 0.2, 2) == "000000"
+    assert set(ids("abcdabcd", 0.2, 2)) == {"0", "1"}
+    assert ids("abc", 0.2, 1) == "000"
+
+
+def test_a_known_number_of_ids_is_not_used_up_by_a_stray_sound():
+    mic = Microphone()
+    mic.tracker.num_speakers = 2
+    said = [mic.say("x", seconds=1), *(mic.say(person, seconds=4) for person in "ababab")]
+
+    assert mic.one_by_one(said) == "0101010"
+
+
+def test_a_recording_too_long_for_one_matrix_has_the_same_voices(monkeypatch):
+    mic = Microphone()
+    samples = [clustering.VoiceSample.of(mic.say(person), CALIBRATION) for person in "abcab" * 20]
+    monkeypatch.setattr(clustering, "_BLOCK", 30)
+
+    voices = clustering.find_voices(samples, CALIBRATION)
+
+    assert sorted(sorted({"abcab"[index % 5] for index in voice}) for voice in voices) == [
+        ["a"],
+        ["b"],
+        ["c"],
+    ]
 
 
 def test_a_short_reply_goes_to_its_speaker_and_a_short_stranger_gets_no_id():
@@ -131,7 +128,7 @@ def test_a_short_reply_goes_to_its_speaker_and_a_short_stranger_gets_no_id():
     mic.ids(mic.say("a", seconds=4), mic.say("b", seconds=4))
 
     assert mic.ids(mic.say("a"), mic.say("b", seconds=0.4), mic.say("a")) == "010"
-    assert mic.ids(mic.say("c", seconds=0.4)) in "01"
+    assert mic.ids(mic.say("c", seconds=0.4, text="Yes. ")) in "01"
     assert mic.ids(mic.say("c")) == "2"
 
 
@@ -143,21 +140,16 @@ def test_a_segment_without_an_embedding_follows_its_label_or_its_neighbour():
     assert mic.ids(mic.say("b"), mic.say(None, seconds=0.2), mic.say("a", gap_s=2)) == "110"
 
 
-def test_a_voice_first_known_by_its_label_keeps_its_id_when_it_is_heard():
+def test_a_first_word_too_short_to_embed_uses_up_no_id():
     mic = Microphone()
-    segments = [mic.say("a", 0), mic.say(None, 1, seconds=0.2), mic.say("c", 2), mic.say("b", 1)]
 
-    assert mic.one_by_one(segments) == "0121"
+    assert mic.one_by_one([mic.say(None, seconds=0.2), mic.say("a"), mic.say("b")]) == "001"
 
 
 def test_without_an_encoder_labels_decide_and_no_id_is_reused():
     mic = Microphone(encoder=None)
     assert mic.one_by_one(mic.say(None, label) for label in (None, 0, 1, 0, None)) == "00100"
     assert mic.ids(mic.say(None, 0, context=1)) == "2"
-
-    mic.tracker.connected(ready(None))
-
-    assert mic.ids(mic.say(None, 0)) == "3"
 
 
 def test_embeddings_of_another_encoder_are_never_compared():
@@ -191,7 +183,7 @@ segments = st.tuples(
 @settings(max_examples=40)
 @given(st.lists(st.lists(segments, max_size=8), max_size=6), st.sampled_from([None, "test"]))
 def test_a_guess_equals_the_final_and_leaves_no_trace(utterances, encoder):
-    mic = Microphone(alike=0.8, enrolled=[voiceprint("Ana", "a")], encoder=encoder)
+    mic = Microphone(alike=0.6, enrolled=[voiceprint("Ana", "a")], encoder=encoder)
     for utterance in utterances:
         said = [mic.say(who, label, seconds=s, context=c) for who, label, s, c in utterance]
         before = pickle.dumps(mic.tracker)
@@ -212,14 +204,15 @@ def test_a_meaningless_embedding_spoils_no_voice(embedding):
     assert mic.ids(mic.say("b"), mic.say("a")) == "10"
 
 
-def test_memory_is_bounded_and_a_regular_speaker_outlasts_a_crowd():
-    mic, sizes = Microphone(alike=0.5), []
-    for number in range(3 * MAX_VOICES):
-        guest = mic.say(chr(1000 + number), 1, context=number)
-        assert mic.ids(mic.say("a", 0, context=number), guest) == f"0{number + 1}"
+def test_memory_is_bounded_and_a_rare_speaker_outlasts_a_monologue():
+    mic, sizes = Microphone(), []
+    assert mic.ids(mic.say("b", seconds=8), mic.say("a")) == "01"
+    for _ in range(3):
+        mic.ids(*(mic.say("a") for _ in range(MAX_SAMPLES)))
         sizes.append(len(pickle.dumps(mic.tracker)))
 
-    assert sizes[-1] < 1.02 * sizes[2 * MAX_VOICES]
+    assert sizes[-1] < 1.02 * sizes[0]
+    assert mic.ids(mic.say("b")) == "0"
 
 
 def test_an_enrolled_voice_is_named_and_a_stranger_is_not():
@@ -231,7 +224,7 @@ def test_an_enrolled_voice_is_named_and_a_stranger_is_not():
 
 
 def test_a_name_goes_to_one_voice_only():
-    mic = Microphone(alike=0.9, enrolled=[voiceprint("Ana", "a")])
+    mic = Microphone(alike=0.75, enrolled=[voiceprint("Ana", "a")])
     said = [mic.say("b", 0, seconds=1), mic.say("a", 1, seconds=1)]
     mic.ids(*said)
 
@@ -242,10 +235,15 @@ def test_a_name_goes_to_one_voice_only():
     assert [voice.name for voice in voices] == [None, "Ana"]
 
 
-def test_a_voiceprint_of_another_encoder_names_nobody():
-    mic = Microphone(enrolled=[voiceprint("Ana", "a", encoder="other")])
+def test_a_voiceprint_of_another_encoder_names_nobody_and_the_log_says_what_to_do(caplog):
+    mic = Microphone(enrolled=[voiceprint("Ana", "a", encoder="other"), voiceprint("Ben", "b")])
+    mic.tracker.connected(ready("test"))
 
-    assert mic.tracker.assign([mic.say("a", seconds=9)], learn=True) == [Voice("S0")]
+    voices = mic.tracker.assign([mic.say("a", seconds=9), mic.say("b", seconds=9)], learn=True)
+
+    assert voices == [Voice("S0"), Voice("S1", "Ben")]
+    (message,) = caplog.messages
+    assert message.startswith("Ana cannot be named") and "voices add NAME FILE --replace" in message
 
 
 @pytest.mark.parametrize(
@@ -265,11 +263,10 @@ def test_enrolling_needs_a_few_seconds_of_one_voice(people, encoder, message):
         mic.tracker.voiceprint("Ana")
 
 
-@pytest.mark.parametrize(("word_times", "ids"), [(False, "00"), (True, "01")])
-def test_the_models_info_says_whether_a_cut_without_a_pause_is_only_a_chunks_edge(word_times, ids):
+@pytest.mark.parametrize(("text", "ids"), [("and then we ", "00"), ("That is all. ", "01")])
+def test_a_voice_changes_more_readily_at_the_end_of_a_sentence(text, ids):
     mic = Microphone()
-    mic.tracker.connected(ready("test", word_times))
-    mic.one_by_one([mic.say("a", 0), mic.say("b", 1)])
+    mic.one_by_one([mic.say("a", 0), mic.say("b", 1), mic.say("b", 1)])
 
-    # The second piece has no embedding, and its label has been the other voice's once.
-    assert mic.ids(mic.say("a"), mic.say(None, 1, gap_s=0)) == ids
+    # The second piece has no embedding, and its label has been the other voice's.
+    assert mic.ids(mic.say("a", text=text), mic.say(None, 1)) == ids

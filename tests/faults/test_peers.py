@@ -122,7 +122,9 @@ async def test_a_stream_meets_any_answers_with_orderly_events_or_an_api_error(ro
 
     async def babble(request):
         await (socket := web.WebSocketResponse()).prepare(request)
-        ready = Ready(model=ToneEngine().info, voice_encoder=rng.choice([None, "encoder"]))
+        calibration = protocol.VoiceCalibration(noise_s=1, noise=0, same_voice=0.7, same_name=0.8)
+        voices = rng.choice([{}, {"voice_encoder": "encoder", "voice_calibration": calibration}])
+        ready = Ready(model=ToneEngine().info, **voices)
         await socket.send_str(mutate(rng, ready))
         async for frame in socket:
             if frame.type is aiohttp.WSMsgType.TEXT and "commit" in frame.data:

@@ -1,26 +1,25 @@
 """The offline model's labels on a shared microphone, checked against made-up embeddings."""
 
-import numpy as np
-
 from livekit_vibeasr import Speaker, Utterance
-from livekit_vibeasr.core.voices.embeddings import EmbeddingStats
 from livekit_vibeasr.notes.final_pass.transcript import WorkingTranscript
-from livekit_vibeasr.notes.final_pass.voices import LabelledSegment, find_people
+from livekit_vibeasr.notes.final_pass.voices import VoicedSegment, find_people
 from livekit_vibeasr.notes.store.journal import Journal
+from tests.support.microphone import CALIBRATION, Microphone
 
 
-def segments(people, labels, parts=None, embedded=True):
-    """A segment of 5 s for each letter. Strangers are about as alike as Resemblyzer finds them."""
-    rng = np.random.default_rng(0)
-    common, *own = rng.normal(size=(4, 256)) / 16
-    heard = []
+def segments(people, labels, parts=None, encoders=None, alike=0.2):
+    """A segment of 5 s for each letter. A label of "?" or an encoder of "-" is none."""
+    mic, heard = Microphone(alike), []
     for index, (person, label) in enumerate(zip(people, labels, strict=True)):
-        vector = 0.84 * common + 0.54 * own["xyz".index(person)] + 0.37 * rng.normal(size=256) / 16
-        evidence = EmbeddingStats.of(tuple(vector) if embedded else None, 5)
-        part = int(parts[index]) if parts else 0
-        heard.append(
-            LabelledSegment(part, label.strip("?") or None, (5 * index, 5 * index + 5), evidence)
+        encoder = (encoders[index].strip("-") or None) if encoders else "test"
+        segment = mic.say(
+            person if encoder else None,
+            None if label == "?" else ord(label),
+            seconds=5,
+            context=int(parts[index]) if parts else 0,
+            gap_s=0,
         )
+        heard.append(VoicedSegment(segment, encoder, encoder and CALIBRATION))
     return heard
 
 
@@ -29,8 +28,8 @@ def live(voices, names=None):
     return [Utterance("", who, "x", 5 * n, 5 * n + 5) for n, who in enumerate(speakers)]
 
 
-def found(heard, lines=()):
-    people = find_people(heard, lines)
+def found(heard, lines=(), **known):
+    people, _ = find_people(heard, lines, **known)
     return "".join("xyzw"[list(dict.fromkeys(people)).index(person)] for person in people)
 
 
@@ -55,10 +54,45 @@ def test_voices_link_the_labels_of_different_parts():
 
 
 def test_without_embeddings_the_live_voices_link_the_parts_and_nothing_is_guessed():
-    heard = segments("xyyx", "ABAB", "0011", embedded=False)
+    heard = segments("xyyx", "ABAB", "0011", encoders="----")
 
     assert found(heard, live("0110")) == "xyyx"
     assert found(heard, live("0000")) == "xyzw"
+
+
+def test_labels_keep_apart_voices_too_alike_to_tell_by_ear():
+    assert found(segments("xyxyxy", "??????", alike=0.8)) == "xxxxxx"
+    assert found(segments("xyxyxy", "ABABAB", alike=0.8)) == "xyxyxy"
+
+
+def test_a_label_of_their_own_keeps_someone_who_says_one_sentence_in_an_hour():
+    assert found(segments("xy" * 360 + "z", "AB" * 360 + "C")).endswith("xyz")
+
+
+def test_the_number_of_people_is_kept_to():
+    assert set(found(segments("xyzxyzxy", "ABCABCAB"), num_speakers=2)) == {"x", "y"}
+
+
+def test_the_live_voices_link_what_two_encoders_heard():
+    assert found(segments("xyyx", "????", encoders="aabb"), live("0110")) == "xyyx"
+
+
+def test_a_voiceprint_names_a_person_who_had_no_name_live():
+    mic = Microphone()
+    mic.ids(mic.say("y", seconds=9))
+
+    people, names = find_people(segments("xyxy", "????"), [], [mic.tracker.voiceprint("Ana")])
+
+    assert [names.get(person) for person in people] == [None, "Ana", None, "Ana"]
+
+
+def test_a_name_that_the_pass_gives_to_someone_else_is_not_kept():
+    lines = live("01", {"0": "Ana"})
+    named = WorkingTranscript(Journal(finals=lines)).attribute_voices(
+        "room", lines, "xy", {"y": "Ana"}
+    )
+
+    assert [line.speaker.name for line in named] == ["room (S0)", "Ana"]
 
 
 def named(people, lines):

@@ -177,6 +177,19 @@ async def test_whom_to_hear_can_change_during_the_call(stage):
         assert heard.text("Ana") == "one"
 
 
+async def test_an_attribute_gives_the_number_of_people_on_a_microphone(stage):
+    async with listening(stage.room, ToneEngine(labels=True)) as heard:
+        blocks = []
+        heard.listener.on("audio", blocks.append)
+        table = await stage.join("table", "Table")
+        for value, expected in [("3", (True, 3)), ("many", (False, None))]:
+            await table.set_attributes({"vibeasr.num_speakers": value})
+            await table.say(say("one"))
+            await until(
+                lambda e=expected: [(b.shared_mic, b.num_speakers) for b in blocks[-1:]] == [e]
+            )
+
+
 async def test_an_attribute_marks_a_microphone_as_shared(stage):
     async with listening(stage.room, ToneEngine(labels=True)) as heard:
         table = await stage.join("table", "Table")

@@ -19,7 +19,7 @@ from livekit_vibeasr.core.offline import (
     ModelList,
     Transcription,
 )
-from livekit_vibeasr.core.protocol import STREAM_PATH, Open
+from livekit_vibeasr.core.protocol import STREAM_PATH, Open, VoiceCalibration
 from livekit_vibeasr.engines.base import ModelError, OfflineResult, Priority
 from livekit_vibeasr.server.transcriptions import endpoint, upload
 from tests.support.offline import ScriptedOffline, said
@@ -139,6 +139,7 @@ async def test_text_formats(server, form, part):
 
 class HalvingEmbedder:
     name = "halves"
+    calibration = VoiceCalibration(noise_s=1, noise=0, same_voice=0.7, same_name=0.8)
 
     async def annotate(self, segments, audio, priority):
         (segment,) = segments
@@ -157,7 +158,7 @@ async def test_voices_cut_segments_and_embed_each_piece(offline):
         reply = await create(server, response_format="diarized_json", extra_body={"voices": True})
 
     ours = Transcription.model_validate(reply.to_dict())
-    assert ours.voice_encoder == "halves"
+    assert (ours.voice_encoder, ours.voice_calibration) == ("halves", HalvingEmbedder.calibration)
     assert [(s.speaker, s.start, s.end, s.embedding) for s in ours.segments[2:4]] == [
         ("B1", 3, 3.25, None),
         ("B1", 3.25, 3.5, (1.0, 0.0)),

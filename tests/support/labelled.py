@@ -34,6 +34,7 @@ class LabelledEngine:
     def __init__(self, audio, reference, fault):
         self.recording = to_pcm(audio).tobytes()
         self.fault = fault
+        self._found_at = 0
         self.words = sorted(_timed_words(reference))
 
     def open(self, options):
@@ -45,7 +46,11 @@ class LabelledEngine:
     def locate(self, audio):
         pcm = to_pcm(audio)
         peak = max(0, int(np.abs(audio).argmax()) - 100)
-        return self.recording.index(pcm[peak : peak + 200].tobytes()) // 2 - peak
+        pattern = pcm[peak : peak + 200].tobytes()
+        # A long recording is searched from near the last place first.
+        at = self.recording.find(pattern, max(0, self._found_at - 4 * WINDOW_SAMPLES))
+        self._found_at = at if at >= 0 else self.recording.index(pattern)
+        return self._found_at // 2 - peak
 
 
 def _timed_words(reference):

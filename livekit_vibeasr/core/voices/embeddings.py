@@ -1,53 +1,49 @@
 """How much an embedding says about a voice, given how much speech it came from.
 
 An embedding is its speaker's true direction plus noise that shrinks with duration. Dividing a
-cosine by what the noise alone would leave gives a similarity of about 1 for the same person at any
-duration. The constants are fitted to Resemblyzer on telephone calls and read English.
+cosine by what the noise alone would leave gives a similarity of about 1 for one person, at any
+duration and with any encoder. How noisy an encoder is comes from its calibration.
 """
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
-from ..audio import to_seconds
-from ..protocol import Segment
+from ..protocol import VoiceCalibration
 
-# Two clips of one person have a cosine of 0.60 at 0.35 s each, 0.71 at 1.2 s and 0.87 at 5 s.
-_NOISE_AT_1_S = 0.40
-_NOISE_EXPONENT = -0.65
-_NOISE_FLOOR = 0.03
+Matrix = npt.NDArray[np.floating[Any]]
+
 _SHORTEST_S = 0.25
-
-_SPREAD_PER_NOISE = 0.1
-_STRANGER_MEAN = 0.75
-"""Strangers score 0.68 on different telephones; one microphone makes them more alike."""
-_STRANGER_SPREAD = 0.09
+_NOISE_FLOOR = 0.03
+"""However long two recordings of one person are, their embeddings differ by this much."""
+_SPREAD_PER_NOISE = 0.11
+"""Noise acts as if it had about 80 independent dimensions, and this is 1 over their root."""
 
 
 @dataclass(frozen=True)
 class EmbeddingStats:
     """A sum of embeddings, each weighted by its precision. The default is empty, and is false."""
 
-    total: npt.NDArray[np.float64] | float = 0.0
+    total: Matrix | float = 0.0
     precision: float = 0.0
     duration_s: float = 0.0
 
     @classmethod
-    def of(cls, embedding: tuple[float, ...] | None, duration_s: float) -> Self:
+    def of(
+        cls, embedding: Sequence[float] | None, duration_s: float, calibration: VoiceCalibration
+    ) -> Self:
         vector = np.array(embedding or ())
         norm = float(np.linalg.norm(vector))
         if not 0 < norm < math.inf:
             return cls()
-        noise = _NOISE_AT_1_S * max(duration_s, _SHORTEST_S) ** _NOISE_EXPONENT
-        return cls(vector * (math.sqrt(1 + noise) / noise / norm), 1 / noise, duration_s)
-
-    @classmethod
-    def from_segment(cls, segment: Segment) -> Self:
-        return cls.of(segment.embedding, to_seconds(segment.end - segment.start))
+        duration_s = max(duration_s, _SHORTEST_S)
+        noise = calibration.noise_s / duration_s + calibration.noise
+        total = vector * (math.sqrt(1 + noise) / noise / norm)
+        return cls(total.astype(np.float32), 1 / noise, duration_s)
 
     def __bool__(self) -> bool:
         return self.precision > 0
@@ -60,48 +56,25 @@ class EmbeddingStats:
         )
 
     @property
-    def direction(self) -> npt.NDArray[np.float64]:
+    def direction(self) -> Matrix:
         return np.asarray(self.total / np.linalg.norm(self.total))
-
-    @property
-    def noise(self) -> float:
-        return 1 / self.precision + _NOISE_FLOOR
-
-    def similarity(self, other: "EmbeddingStats") -> float:
-        if not self or not other or np.shape(self.total) != np.shape(other.total):
-            return 0.0
-        cosine = float(self.direction @ other.direction)
-        return cosine * math.sqrt((1 + self.noise) * (1 + other.noise))
-
-    def spread(self, other: "EmbeddingStats") -> float:
-        """Return the standard deviation of `similarity`, were both the same person."""
-        return _SPREAD_PER_NOISE * math.sqrt(self.noise + other.noise)
-
-    def odds(self, other: "EmbeddingStats") -> float:
-        """Return the log of the odds of one person against two: 0 if either is empty."""
-        if not self or not other:
-            return 0.0
-        similarity = min(max(self.similarity(other), 0.4), 1.0)
-        same = math.hypot(self.spread(other), 0.02)
-        stranger = math.hypot(self.spread(other) * 0.7, _STRANGER_SPREAD)
-        return _log_normal(similarity - 1, same) - _log_normal(
-            similarity - _STRANGER_MEAN, stranger
-        )
 
 
 def pool(samples: Iterable[EmbeddingStats]) -> EmbeddingStats:
     return sum(samples, EmbeddingStats())
 
 
-def two_sides(samples: Sequence[EmbeddingStats]) -> list[bool]:
-    """Divide samples along the direction in which they differ most."""
-    directions = np.array([sample.direction for sample in samples])
-    weights = np.array([sample.precision for sample in samples])
-    centred = directions - np.average(directions, axis=0, weights=weights)
-    scaled = centred * np.sqrt(weights)[:, None]
-    _, axes = np.linalg.eigh(scaled @ scaled.T)
-    return [bool(value > 0) for value in axes[:, -1]]
+def compare(
+    rows: Sequence[EmbeddingStats], columns: Sequence[EmbeddingStats]
+) -> tuple[Matrix, Matrix]:
+    """Return each pair's similarity, and its standard deviation were both the same person."""
+    first, first_noise = _corrected(rows)
+    second, second_noise = _corrected(columns)
+    variance = np.outer(1 + first_noise, 1 + second_noise) - 1
+    return first @ second.T, _SPREAD_PER_NOISE * np.sqrt(variance)
 
 
-def _log_normal(offset: float, spread: float) -> float:
-    return -0.5 * (offset / spread) ** 2 - math.log(spread)
+def _corrected(samples: Sequence[EmbeddingStats]) -> tuple[Matrix, Matrix]:
+    totals = np.array([sample.total for sample in samples], np.float32)
+    noise = 1 / np.array([sample.precision for sample in samples], np.float32) + _NOISE_FLOOR
+    return totals * (np.sqrt(1 + noise) / np.linalg.norm(totals, axis=1))[:, None], noise

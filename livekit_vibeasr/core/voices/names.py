@@ -1,17 +1,22 @@
 """Enrolled people, and which of a meeting's voices are theirs."""
 
+import logging
+import math
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from .embeddings import EmbeddingStats, pool
+import numpy as np
+
+from ..protocol import VoiceCalibration
+from .embeddings import EmbeddingStats, compare, pool
+
+logger = logging.getLogger(__name__)
 
 MAX_NAME_CHARS = 100
 MIN_ENROLMENT_S = 3.0
 
 _MAX_STRAY_SHARE = 0.25
-_SIMILARITY = 0.92
-"""A wrong name is worse than none. The closest of 230 pairs of strangers reached 0.91."""
 
 
 @dataclass(frozen=True)
@@ -25,12 +30,9 @@ class Voiceprint:
 
     def __post_init__(self) -> None:
         check_name(self.name)
-        if not (MIN_ENROLMENT_S <= self.duration_s < float("inf") and self.stats):
+        has_direction = 0 < math.hypot(*self.embedding) < math.inf
+        if not (MIN_ENROLMENT_S <= self.duration_s < math.inf and has_direction):
             raise ValueError(f"a voiceprint is the embedding of {MIN_ENROLMENT_S:g} s or more")
-
-    @property
-    def stats(self) -> EmbeddingStats:
-        return EmbeddingStats.of(self.embedding, self.duration_s)
 
 
 def check_name(name: str) -> None:
@@ -52,22 +54,41 @@ def make_voiceprint(name: str, encoder: str, voices: Iterable[EmbeddingStats]) -
         )
     if pool(others).duration_s > _MAX_STRAY_SHARE * main.duration_s:
         raise ValueError("the recording has more than one voice: record that person alone")
-    return Voiceprint(name, encoder, tuple(main.direction.round(4).tolist()), main.duration_s)
+    embedding = tuple(main.direction.astype(float).round(4).tolist())
+    return Voiceprint(name, encoder, embedding, main.duration_s)
+
+
+def usable_voiceprints(enrolled: Sequence[Voiceprint], encoder: str) -> list[Voiceprint]:
+    """Return those that `encoder` made, and say what to do about the others."""
+    if others := [person for person in enrolled if person.encoder != encoder]:
+        logger.warning(
+            "%s cannot be named: enrolled with the voice encoder %s, but the server runs %s. "
+            "Enrol them again with `vibeasr voices add NAME FILE --replace`, "
+            "or start the server with their encoder as --voice-model",
+            ", ".join(person.name for person in others),
+            " and ".join(sorted({person.encoder for person in others})),
+            encoder,
+        )
+    return [person for person in enrolled if person.encoder == encoder]
 
 
 def match_names(
     voices: Mapping[int, EmbeddingStats],
-    enrolled: Sequence[tuple[str, EmbeddingStats]],
+    enrolled: Sequence[Voiceprint],
+    calibration: VoiceCalibration,
     before: Mapping[int, str],
 ) -> dict[int, str]:
     """Give each name to at most one voice, best match first, favouring its last holder."""
     pairs = []
-    for number, voice in voices.items():
-        for name, person in enrolled if voice else ():
-            doubt = voice.spread(person) * (0.5 if before.get(number) == name else 1.0)
-            pairs.append((voice.similarity(person) - doubt, number, name))
+    for person in enrolled:
+        stats = EmbeddingStats.of(person.embedding, person.duration_s, calibration)
+        for number, voice in voices.items():
+            if np.shape(voice.total) == np.shape(stats.total):
+                similarity, spread = (matrix.item() for matrix in compare([voice], [stats]))
+                doubt = spread * (0.5 if before.get(number) == person.name else 1.0)
+                pairs.append((similarity - doubt, number, person.name))
     names: dict[int, str] = {}
     for similarity, number, name in sorted(pairs, reverse=True):
-        if similarity >= _SIMILARITY and number not in names and name not in names.values():
+        if similarity >= calibration.same_name and not (number in names or name in names.values()):
             names[number] = name
     return names

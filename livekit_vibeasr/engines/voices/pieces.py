@@ -31,6 +31,8 @@ _MIN_RUN_FRAMES = 6
 _RANGE_DB = (15.0, 35.0)
 """The least and the most by which a pause is quieter than the loud speech around it."""
 _ABOVE_FLOOR_DB = 8.0
+_STEP_DB = 4.0
+"""The threshold moves in steps, so that earlier pieces mostly stay the same as the audio grows."""
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,8 @@ def _find_speech(audio: Waveform, start: int, end: int) -> list[range]:
     level_db = 10 * np.log10(power + 1e-12)
     floor_db, loud_db = np.percentile(level_db, [5, 95])
     drop_db = np.clip(loud_db - floor_db - _ABOVE_FLOOR_DB, *_RANGE_DB)
-    active = np.flatnonzero(level_db > max(loud_db - drop_db, -100))
+    threshold_db = round((loud_db - drop_db) / _STEP_DB) * _STEP_DB
+    active = np.flatnonzero(level_db > max(threshold_db, -100))
     active = active[(active >= start // _FRAME) & (active < end // _FRAME)]
     runs = np.split(active, np.flatnonzero(np.diff(active) > _MIN_PAUSE_FRAMES) + 1)
     return [

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from transformers.audio_utils import mel_filter_bank
 
 from ...core.audio import SAMPLE_RATE, Waveform
+from ...core.protocol import VoiceCalibration
 
 _RATE = 16_000
 _FFT = 400
@@ -27,6 +28,7 @@ class Resemblyzer:
     """A `VoiceEncoder` that runs on the CPU."""
 
     name = "resemblyzer-0.1.4"
+    calibration = VoiceCalibration(noise_s=0.38, noise=0.065, same_voice=0.95, same_name=0.92)
 
     def __init__(self, weights: Path) -> None:
         self._lstm = nn.LSTM(_MELS, _WIDTH, num_layers=3, batch_first=True)

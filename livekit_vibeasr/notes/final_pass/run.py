@@ -3,9 +3,8 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import AsyncIterator, Generator, Hashable, Iterable, Sequence
+from collections.abc import AsyncIterator, Generator, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -19,9 +18,9 @@ from ...client.transcriber import RecordingResult, transcribe
 from ...client.vad import DefaultVAD
 from ...core.audio import Pcm, to_samples
 from ...core.offline import MAX_DURATION_S, MAX_PROMPT_CHARS, UNKNOWN_SPEAKER, Transcription
+from ...core.protocol import Segment
 from ...core.rewrite import tidy_replacements
 from ...core.transcript import Span, Spans, Speaker, TrackKey, Utterance
-from ...core.voices.embeddings import EmbeddingStats
 from ...files import open_private
 from ...stt.plugin import STT
 from ..store.audio import AudioReader, RecordedAudio
@@ -35,7 +34,7 @@ from .checkpoints import Checkpoints
 from .plan import Part, Piece
 from .transcript import WorkingTranscript, join_sentences
 from .vad_scan import scan_track, vad_settings
-from .voices import LabelledSegment, find_people
+from .voices import SegmentCollector, VoicedSegment, find_people
 
 logger = logging.getLogger(__name__)
 
@@ -114,8 +113,8 @@ class FinalPass:
             personal, shared = self._leftovers(), {}
         for track, pieces in _by_track(personal).items():
             await self._live_personal(track, pieces)
-        for track, pieces in shared.items():
-            await self._live_shared(track, pieces)
+        for identity, pieces in _by_identity(shared).items():
+            await self._live_shared(identity, pieces)
 
     async def _find_pieces(self, *, whole: bool) -> tuple[list[Piece], dict[TrackKey, list[Piece]]]:
         personal, shared = [], {}
@@ -161,8 +160,8 @@ class FinalPass:
 
     async def _ask_offline(
         self, endpoint: Endpoint, model: str, part: Part
-    ) -> tuple[list[AlignedUtterance], Spans]:
-        """Return a part's words, and the times in the part at which the model failed."""
+    ) -> tuple[list[AlignedUtterance], Spans, Transcription | None]:
+        """Return a part's words, the times in the part at which the model failed, and its reply."""
 
         async def ask() -> Transcription:
             logger.info("%s is reading %.0f s of audio", model, part.length_s)
@@ -181,16 +180,16 @@ class FinalPass:
             if error.status_code not in (400, 413, 500):
                 raise
             self._failures.append(error.message)  # The other parts may fare better.
-            return [], Spans([(0.0, math.inf)])
+            return [], Spans([(0.0, math.inf)]), None
         unfinished = Spans((each.start, each.end) for each in reply.unfinished)
-        return await in_thread(distribute, part, reply.segments), unfinished
+        return await in_thread(distribute, part, reply.segments), unfinished, reply
 
     async def _offline_personal(self, endpoint: Endpoint, model: str, pieces: list[Piece]) -> None:
         """Speech with no live text goes a track at a time, since nothing else shows whose it is."""
         groups = [[piece for piece in pieces if piece.live]]
         groups += _by_track([piece for piece in pieces if not piece.live]).values()
         for part in (part for group in groups for part in plan.pack(group, PART_S)):
-            aligned, unfinished = await self._ask_offline(endpoint, model, part)
+            aligned, unfinished, _ = await self._ask_offline(endpoint, model, part)
             lines: dict[int, list[Utterance]] = defaultdict(list)
             for each in aligned:
                 lines[each.piece].append(self.transcript.attribute(each.utterance))
@@ -201,38 +200,53 @@ class FinalPass:
     async def _offline_shared(
         self, endpoint: Endpoint, model: str, shared: dict[TrackKey, list[Piece]]
     ) -> None:
-        """One participant's tracks go together, since a republished one has the same people."""
-        for identity in dict.fromkeys(track.identity for track in shared):
-            pieces = [p for track in shared if track.identity == identity for p in shared[track]]
+        for identity, pieces in _by_identity(shared).items():
             said: list[Utterance] = []
-            labelled: list[LabelledSegment] = []
+            voiced: list[VoicedSegment] = []
             done: dict[TrackKey, list[Span]] = defaultdict(list)
             for number, part in enumerate(plan.pack(pieces, PART_S, shared_mic=True)):
-                aligned, unfinished = await self._ask_offline(endpoint, model, part)
+                aligned, unfinished, reply = await self._ask_offline(endpoint, model, part)
                 said += [each.utterance for each in aligned]
-                labelled += [_labelled(number, each) for each in aligned]
+                voiced += _voiced(number, aligned, reply) if reply else ()
                 for index, (piece, at_s) in enumerate(zip(part.pieces, part.starts_s, strict=True)):
                     for span in unfinished.outside(at_s, at_s + piece.length_s):
                         start_s, end_s = (part.to_meeting(index, edge_s) for edge_s in span)
                         done[piece.track].append(Span(start_s, end_s))
-            live = [line for track in done for line in self.transcript.live[track]]
-            people = await in_thread(find_people, labelled, live)
-            said = self.transcript.attribute_voices(identity, said, people, {})
-            for track, spans in done.items():
-                lines = self._as_lines(line for line in said if line.track == track)
-                self.transcript.replace_shared(track, Spans(spans), lines, model)
+            await self._take_shared(identity, said, voiced, done, model)
+
+    async def _take_shared(
+        self,
+        identity: str,
+        said: list[Utterance],
+        voiced: list[VoicedSegment],
+        done: dict[TrackKey, list[Span]],
+        model: str,
+    ) -> None:
+        """Give each line of `said`, which has its segment in `voiced`, to a person."""
+        live = [line for track in done for line in self.transcript.live[track]]
+        known = self._stt.new_voice_tracker().voiceprints, self._recording.num_speakers(identity)
+        people, names = await in_thread(find_people, voiced, live, *known)
+        said = self.transcript.attribute_voices(identity, said, people, names)
+        for track, spans in done.items():
+            lines = self._as_lines(line for line in said if line.track == track)
+            self.transcript.replace_shared(track, Spans(spans), lines, model)
 
     def _as_lines(self, parts: Iterable[Utterance]) -> list[Utterance]:
-        """Rewrite the offline model's sentences, as the client does the live model's."""
+        """Join parts into sentences, and rewrite those as the client does a final."""
         return list(map(self._options.rewriter.apply, join_sentences(parts)))
 
     async def _ask_live(
         self, pieces: Sequence[Piece], *, shared_mic: bool
-    ) -> tuple[list[Utterance], Spans, str]:
-        """Return the finals for pieces of one track, where the model failed, and its name."""
+    ) -> tuple[list[Utterance], Spans, str, list[VoicedSegment]]:
+        """Return the finals for pieces of one track, where the model failed, and its name.
+
+        On a shared microphone, the last value has each final's segment.
+        """
         options = replace(self._options, shared_mic=shared_mic)
+        if shared_mic:  # Its finals are mere pieces, which are rewritten once they are joined.
+            options = replace(options, replacements=(), numerals=False)
         model = (await list_models(options.endpoint)).live or ""
-        voices, track = self._stt.new_voice_tracker(), pieces[0].track
+        track = pieces[0].track
         live = Spans(line.span for piece in pieces for line in piece.live)
 
         def is_complete(result: RecordingResult) -> bool:
@@ -241,46 +255,44 @@ class FinalPass:
         def answered_by(result: RecordingResult) -> str:
             return result.model.name if result.model else model
 
-        settings = options.opening, options.endpoint_s, vad_settings(self._vad), voices.voiceprints
-        audio, speaker = _stream(self._reader, pieces), Speaker(track.identity, "")
-        result = await self._checkpoints.step(
+        async def ask() -> tuple[RecordingResult, list[VoicedSegment]]:
+            audio, speaker = _stream(self._reader, pieces), Speaker(track.identity, "")
+            collector = SegmentCollector()
+            result = await transcribe(
+                audio, options, collector, speaker=speaker, track_id=track.id, retry=FINAL_PASS
+            )
+            return result, collector.segments_of(result.finals)
+
+        settings = options.opening, options.endpoint_s, vad_settings(self._vad)
+        result, voiced = await self._checkpoints.step(
             (model, settings, Part(tuple(pieces)).key),
-            RecordingResult,
-            partial(
-                transcribe,
-                audio,
-                options,
-                voices,
-                speaker=speaker,
-                track_id=track.id,
-                retry=FINAL_PASS,
-            ),
-            lambda new: is_complete(new) and answered_by(new) == model,
+            tuple[RecordingResult, list[VoicedSegment]],
+            ask,
+            lambda new: is_complete(new[0]) and answered_by(new[0]) == model,
         )
         if not is_complete(result):
             self._failures.append(f"{model} failed on some speech: see its server's log")
-        return result.finals, Spans(gap.span for gap in result.gaps), answered_by(result)
+        return result.finals, Spans(gap.span for gap in result.gaps), answered_by(result), voiced
 
     async def _live_personal(self, track: TrackKey, pieces: list[Piece]) -> None:
         for part in plan.pack(self._with_lead_in(track, pieces), LIVE_STEP_S):
-            finals, lost, model = await self._ask_live(part.pieces, shared_mic=False)
+            finals, lost, model, _ = await self._ask_live(part.pieces, shared_mic=False)
             for piece in part.pieces:
                 lines = [e for e in finals if piece.start_s <= sum(e.span) / 2 < piece.end_s]
                 if not lost.within(piece.start_s, piece.end_s):
                     lines = list(map(self.transcript.attribute, lines))
                     self.transcript.replace_piece(piece, lines, model)
 
-    async def _live_shared(self, track: TrackKey, pieces: list[Piece]) -> None:
-        """The whole track is one step, because telling voices apart needs all that came before."""
-        if not (pieces := self._with_lead_in(track, pieces)):
-            return
-        finals, lost, model = await self._ask_live(pieces, shared_mic=True)
-        speakers = [final.speaker for final in finals]
-        enrolled: dict[Hashable, str] = {e.voice: e.name for e in speakers if e.name != e.voice}
-        people = [speaker.voice for speaker in speakers]
-        lines = self.transcript.attribute_voices(track.identity, finals, people, enrolled)
-        heard = Spans(span for p in pieces for span in lost.outside(p.start_s, p.end_s))
-        self.transcript.replace_shared(track, heard, lines, model)
+    async def _live_shared(self, identity: str, pieces: list[Piece]) -> None:
+        """Each track is one step, so that the model's context and labels last through it."""
+        said, voiced, done, model = list[Utterance](), list[VoicedSegment](), {}, ""
+        for track, own in _by_track(pieces).items():
+            if own := self._with_lead_in(track, own):
+                finals, lost, model, segments = await self._ask_live(own, shared_mic=True)
+                said += finals
+                voiced += segments
+                done[track] = [span for p in own for span in lost.outside(p.start_s, p.end_s)]
+        await self._take_shared(identity, said, voiced, done, model)
 
     def _with_lead_in(self, track: TrackKey, pieces: list[Piece]) -> list[Piece]:
         """Add silence, so that the VAD cuts as it did live, but no audio that already has text."""
@@ -303,10 +315,32 @@ def _by_track(pieces: list[Piece]) -> dict[TrackKey, list[Piece]]:
     return tracks
 
 
-def _labelled(part: int, aligned: AlignedUtterance) -> LabelledSegment:
-    segment, span = aligned.segment, aligned.utterance.span
-    label = None if segment.speaker == UNKNOWN_SPEAKER else segment.speaker
-    return LabelledSegment(part, label, span, EmbeddingStats.of(segment.embedding, span.duration_s))
+def _by_identity(shared: dict[TrackKey, list[Piece]]) -> dict[str, list[Piece]]:
+    """One participant's tracks go together, since a republished one has the same people."""
+    identities = defaultdict[str, list[Piece]](list)
+    for track, pieces in shared.items():
+        identities[track.identity] += pieces
+    return identities
+
+
+def _voiced(
+    part: int, aligned: list[AlignedUtterance], reply: Transcription
+) -> list[VoicedSegment]:
+    """Each part is a context of its own, in which the model's speakers are labels."""
+    speakers = dict.fromkeys(e.speaker for e in reply.segments if e.speaker != UNKNOWN_SPEAKER)
+    labels = {speaker: label for label, speaker in enumerate(speakers)}
+    segments = (
+        Segment(
+            text=line.text,
+            start=to_samples(line.start_s),
+            end=to_samples(line.end_s),
+            label=labels.get(segment.speaker),
+            context=part,
+            embedding=segment.embedding,
+        )
+        for _, segment, line in aligned
+    )
+    return [VoicedSegment(each, reply.voice_encoder, reply.voice_calibration) for each in segments]
 
 
 def _write_flac(reader: AudioReader, part: Part, path: Path) -> Generator[None, None, None]:

@@ -97,7 +97,7 @@ class WorkingTranscript:
             key = was.get(person) or next(ids)
             name = names.get(key, "")
             # Only an enrolled name is kept. Others derive from the participant's, which can change.
-            kept = None if name.endswith(f"({key})") else name
+            kept = None if name.endswith(f"({key})") or name in enrolled.values() else name
             voices[person] = Voice(key, enrolled.get(person) or kept or None)
         return [self.attribute(e, voices[person]) for e, person in zip(lines, people, strict=True)]
 

@@ -1,54 +1,88 @@
-"""Turns the offline model's labels on a shared microphone into people. Scores are logs of odds.
+"""Finds the people on a shared microphone, with the whole recording in view."""
 
-A label holds only within one part. It is believed unless the voices clearly say otherwise: a
-label that covers two voices is divided, labels with one voice are joined, and a segment that
-plainly belongs to another voice moves there.
-"""
-
-import itertools
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
+from ...core.audio import to_seconds
+from ...core.protocol import Segment, VoiceCalibration
 from ...core.transcript import Span, Spans, Utterance
-from ...core.voices.embeddings import EmbeddingStats, pool, two_sides
+from ...core.voices import Voice, Voiceprint, VoiceTracker
+from ...core.voices.clustering import VoiceSample, assign_voices, find_voices, pool_clusters
+from ...core.voices.names import match_names, usable_voiceprints
 
-_DIFFERENT = -3.0
-_SAME_DESPITE_LABELS = 0.97
-"""The similarity at which two labels of one part are one person. Strangers reached 0.91."""
-_MOVE = 6.0
-_MIN_SIDE_S = 4.0
-_MIN_ON_A_SIDE = 2
-_MAX_SAMPLES = 200
 _MAJORITY = 0.6
 
 
 @dataclass(frozen=True)
-class LabelledSegment:
-    """A segment's label and voice. One with no `label` joins the voice that it sounds like."""
+class VoicedSegment:
+    """A segment on the meeting clock, with what its server said of its embedding."""
 
-    part: int
-    label: str | None
-    span: Span
-    evidence: EmbeddingStats
+    segment: Segment
+    encoder: str | None
+    calibration: VoiceCalibration | None
 
 
-def find_people(heard: Sequence[LabelledSegment], live: Sequence[Utterance]) -> list[Hashable]:
-    """Return the same value for all of one person's segments."""
-    labelled: dict[tuple[int, str | None], list[int]] = defaultdict(list)
+class SegmentCollector(VoiceTracker):
+    """Puts off telling voices apart: each segment becomes a final, whose voice is its number."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._segments: list[VoicedSegment] = []
+
+    def assign(self, segments: Sequence[Segment], *, learn: bool) -> list[Voice]:
+        voices = [Voice(str(len(self._segments) + index)) for index in range(len(segments))]
+        if self._calibration is None:  # Text can come before a context's first label, which is 0.
+            segments = [each.model_copy(update={"label": each.label or 0}) for each in segments]
+        if learn:
+            self._segments += (VoicedSegment(e, self._encoder, self._calibration) for e in segments)
+        return voices
+
+    def segments_of(self, finals: Sequence[Utterance]) -> list[VoicedSegment]:
+        return [self._segments[int(final.speaker.voice)] for final in finals if final.speaker.voice]
+
+
+def find_people(
+    heard: Sequence[VoicedSegment],
+    live: Sequence[Utterance],
+    voiceprints: Sequence[Voiceprint] = (),
+    num_speakers: int | None = None,
+) -> tuple[list[Hashable], dict[Hashable, str]]:
+    """Return the same value for all of one person's segments, and the enrolled people's names.
+
+    Embeddings are compared only under one encoder, and bare labels only within one context. Where
+    that divides a recording, the live voices link its parts.
+    """
+    parts: dict[Hashable, list[int]] = defaultdict(list)
     for index, each in enumerate(heard):
-        labelled[each.part, each.label].append(index)
-    groups = [side for group in labelled.values() for side in _divide(heard, group)]
-    groups = _join(heard, groups, live)
-    voices = [pool(heard[index].evidence for index in group) for group in groups]
-    people: list[Hashable] = [0] * len(heard)
-    for number, group in enumerate(groups):
-        for index in group:
-            odds = [heard[index].evidence.odds(voice) for voice in voices]
-            best = max(range(len(odds)), key=odds.__getitem__)
-            needed = 0.0 if heard[index].label is None else _MOVE
-            people[index] = best if odds[best] - odds[number] > needed else number
-    return people
+        parts[each.encoder if each.calibration else each.segment.context].append(index)
+    people: list[Hashable] = [None] * len(heard)
+    names: dict[Hashable, str] = {}
+    for part, indices in parts.items():
+        segments = [heard[index].segment for index in indices]
+        numbers, named = _tell_apart(heard[indices[0]], segments, voiceprints, num_speakers)
+        spans = [Span(to_seconds(each.start), to_seconds(each.end)) for each in segments]
+        was = live_voices(numbers, spans, live)
+        for index, number in zip(indices, numbers, strict=True):
+            people[index] = was.get(number, (part, number))
+        names |= {was.get(number, (part, number)): name for number, name in named.items()}
+    return people, names
+
+
+def _tell_apart(
+    first: VoicedSegment,
+    segments: Sequence[Segment],
+    voiceprints: Sequence[Voiceprint],
+    num_speakers: int | None,
+) -> tuple[list[int], dict[int, str]]:
+    if not (first.encoder and (calibration := first.calibration)):
+        # Words that the model gave to nobody are not guessed at.
+        return [-1 if each.label is None else each.label for each in segments], {}
+    samples = [VoiceSample.of(segment, calibration) for segment in segments]
+    voices = find_voices(samples, calibration, num_speakers)
+    pools = dict(enumerate(pool_clusters(samples, voices)))
+    names = match_names(pools, usable_voiceprints(voiceprints, first.encoder), calibration, {})
+    return assign_voices(samples, voices, calibration), names
 
 
 def live_voices(
@@ -76,78 +110,3 @@ def live_voices(
         for (person, voice), seconds in shared_s.items()
         if seconds > _MAJORITY * max(of_person[person], of_voice[voice])
     }
-
-
-def _divide(heard: Sequence[LabelledSegment], group: list[int]) -> Iterator[list[int]]:
-    embedded = [index for index in group if heard[index].evidence]
-    longest = sorted(embedded, key=lambda index: -heard[index].evidence.precision)[:_MAX_SAMPLES]
-    if len(longest) >= 2 * _MIN_ON_A_SIDE:
-        samples = [heard[index].evidence for index in longest]
-        sides = two_sides(samples)
-        first, second = (
-            pool(sample for sample, side in zip(samples, sides, strict=True) if side == which)
-            for which in (True, False)
-        )
-        if (
-            min(Counter(sides)[True], Counter(sides)[False]) >= _MIN_ON_A_SIDE
-            and min(first.duration_s, second.duration_s) >= _MIN_SIDE_S
-            and first.odds(second) < _DIFFERENT
-        ):
-            halves: tuple[list[int], list[int]] = [], []
-            side = False
-            for index in group:  # A segment with no embedding goes with the one before it.
-                if evidence := heard[index].evidence:
-                    side = evidence.similarity(second) > evidence.similarity(first)
-                halves[side].append(index)
-            if all(halves):
-                for half in halves:
-                    yield from _divide(heard, half)
-                return
-    yield group
-
-
-@dataclass
-class _Cluster:
-    """Segments that are taken to be one person's, and the parts in which they have a label."""
-
-    segments: list[int]
-    evidence: EmbeddingStats
-    parts: set[int]
-    live_voice: str | None
-
-
-def _join(
-    heard: Sequence[LabelledSegment], groups: list[list[int]], live: Sequence[Utterance]
-) -> list[list[int]]:
-    """Join the likeliest pair first. Without embeddings, the live voices link the parts."""
-    people = []
-    for part, run in itertools.groupby(
-        sorted(groups, key=lambda group: heard[group[0]].part), lambda group: heard[group[0]].part
-    ):
-        in_part = list(run)
-        numbers = [number for number, group in enumerate(in_part) for _ in group]
-        was = live_voices(numbers, [heard[i].span for group in in_part for i in group], live)
-        for number, group in enumerate(in_part):
-            evidence = pool(heard[index].evidence for index in group)
-            parts = set() if heard[group[0]].label is None else {part}
-            people.append(_Cluster(group, evidence, parts, was.get(number)))
-    while len(people) > 1:
-        pairs = itertools.combinations(people, 2)
-        odds, first, second = max(((_odds(a, b), a, b) for a, b in pairs), key=lambda x: x[0])
-        if odds <= 0:
-            break
-        people.remove(second)
-        first.segments += second.segments
-        first.evidence += second.evidence
-        first.parts |= second.parts
-        first.live_voice = first.live_voice or second.live_voice
-    return [person.segments for person in people]
-
-
-def _odds(first: _Cluster, second: _Cluster) -> float:
-    odds = first.evidence.odds(second.evidence)
-    if first.parts & second.parts:
-        doubt = first.evidence.spread(second.evidence) if odds else 0.0
-        is_same = first.evidence.similarity(second.evidence) - doubt > _SAME_DESPITE_LABELS
-        return odds if is_same else -1.0
-    return odds + (first.live_voice is not None and first.live_voice == second.live_voice)

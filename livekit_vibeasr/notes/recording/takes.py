@@ -29,6 +29,7 @@ class TrackBlock:
     offset: int
     pcm: Pcm
     shared_mic: bool = False
+    num_speakers: int | None = None
     cleaned: bool = False
 
 
@@ -46,7 +47,7 @@ class _OpenTake:
     def admits(self, block: TrackBlock) -> bool:
         """A cleaned take may have no hole, since silence there would hide the ordinary take."""
         return (
-            block.shared_mic == self.take.shared_mic
+            (block.shared_mic, block.num_speakers) == (self.take.shared_mic, self.take.num_speakers)
             and block.offset - self.end <= (0 if block.cleaned else MAX_HOLE)
             and self.end - self.take.offset < MAX_TAKE
         )
@@ -128,6 +129,7 @@ class FolderAppender:
                 number=next(self._numbers),
                 offset=block.offset,
                 shared_mic=block.shared_mic,
+                num_speakers=block.num_speakers,
                 cleaned=block.cleaned,
             )
             self._takes[key] = _OpenTake(self._meeting, take)

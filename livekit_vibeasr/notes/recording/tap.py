@@ -74,7 +74,7 @@ class ListenerTap(Tap):
     def _on_audio(self, audio: TrackAudio) -> None:
         track = TrackKey(audio.speaker.identity, audio.track_id)
         had_echo = not np.array_equal(audio.pcm, audio.without_echo)
-        block = TrackBlock(track, audio.offset, audio.pcm, audio.shared_mic)
+        block = TrackBlock(track, audio.offset, audio.pcm, audio.shared_mic, audio.num_speakers)
         self._recorder.add_audio(block, audio.without_echo if had_echo else None)
 
     def _on_utterance(self, utterance: Utterance) -> None:

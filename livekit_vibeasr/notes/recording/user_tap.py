@@ -99,8 +99,10 @@ class UserTap(Tap):
 
     def _record(self, blocks: list[clock.Block]) -> None:
         track = TrackKey(self._speaker.identity, _TRACK_ID)
+        stt = stt_of(self._session)
+        num_speakers = stt.options.num_speakers if isinstance(stt, STT) else None
         for block in blocks:
-            audio = TrackBlock(track, block.offset, block.pcm, self._shared_mic)
+            audio = TrackBlock(track, block.offset, block.pcm, self._shared_mic, num_speakers)
             self._recorder.add_audio(audio, allowed=self._allowed)
 
     def _linked_speaker(self) -> Speaker:

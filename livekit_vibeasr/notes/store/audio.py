@@ -73,6 +73,13 @@ class RecordedAudio:
     def is_shared(self, track: TrackKey) -> bool:
         return any(file.take.shared_mic for file in self.files.get(track, ()))
 
+    def num_speakers(self, identity: str) -> int | None:
+        """Return the most people that were said to share a participant's microphone."""
+        takes = (file.take for files in self.files.values() for file in files)
+        return (
+            max((e.num_speakers or 0 for e in takes if e.identity == identity), default=0) or None
+        )
+
 
 class AudioReader:
     """Reads tracks by time. It keeps its place, so reading forwards decodes each file once.

@@ -91,6 +91,7 @@ class Take(_OnTrack):
     number: int = Field(ge=0, lt=10**9)
     offset: int = Field(ge=0, le=MAX_MEETING_S * SAMPLE_RATE)
     shared_mic: bool = False
+    num_speakers: int | None = Field(default=None, ge=1)
     cleaned: bool = False
 
 

@@ -106,7 +106,7 @@ class TranscriptionEndpoint:
             form, model, num_samples, OfflineResult(tuple(segments), in_order)
         )
         if embedder:
-            reply.add_voices(embedder.name, pieces)
+            reply.add_voices(embedder, pieces)
         return await asyncio.to_thread(reply.response)
 
     async def _decode(self, form: TranscriptionForm, pcm: Pcm) -> tuple[str, OfflineResult]:

@@ -19,7 +19,7 @@ from ...core.offline import (
 )
 from ...core.protocol import Segment
 from ...core.transcript import Speaker, TimedWord, Utterance
-from ...engines.base import OfflineResult
+from ...engines.base import OfflineResult, SpeakerEmbedder
 from .upload import TranscriptionForm
 
 NOT_TRANSCRIBED = "[not transcribed]"
@@ -41,11 +41,11 @@ class TranscriptionReply:
             for samples in result.unfinished
         )
         self._text = " ".join(line.text for line in self._lines())
-        self._voice_encoder: str | None = None
+        self._embedder: SpeakerEmbedder | None = None
 
-    def add_voices(self, encoder: str, pieces: Iterable[Segment]) -> None:
+    def add_voices(self, embedder: SpeakerEmbedder, pieces: Iterable[Segment]) -> None:
         """Replace the segments with their embedded pieces. The whole text stays as it was."""
-        self._voice_encoder, self._segments = encoder, _spoken(pieces)
+        self._embedder, self._segments = embedder, _spoken(pieces)
 
     def response(self) -> web.Response:
         if self._form.stream:
@@ -111,7 +111,8 @@ class TranscriptionReply:
             segments=segments,
             model=self._model,
             unfinished=self._unfinished,
-            voice_encoder=self._voice_encoder,
+            voice_encoder=self._embedder.name if self._embedder else None,
+            voice_calibration=self._embedder.calibration if self._embedder else None,
         )
 
     def _events(self) -> str:
