@@ -16,7 +16,6 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import AgentServer, AutoSubscribe, JobContext, cli
 from livekit.agents.llm import LLM
-from livekit.agents.utils import aio
 from pydantic import BaseModel
 
 import livekit_vibeasr as vibeasr
@@ -28,11 +27,6 @@ KEEP_DAYS = float(days) if (days := os.environ.get("NOTETAKER_KEEP_DAYS")) else 
 WAIT_FOR_FIRST_S = 600.0
 WAIT_WHEN_EMPTY_S = float(os.environ.get("NOTETAKER_LEAVE_AFTER_S", 15))
 """Long enough for someone to reload their page, or for the bot to reconnect."""
-
-NOTICE = (
-    "This meeting is being recorded and transcribed, to write its minutes. "
-    "Send /pause or /resume in the chat."
-)
 
 
 class Settings(BaseModel, hide_input_in_errors=True):
@@ -63,8 +57,7 @@ server = AgentServer(
 @server.rtc_session(agent_name="notetaker", on_session_end=vibeasr.write_minutes)
 async def entrypoint(ctx: JobContext) -> None:
     listener, taker = prepare(read_request(ctx.job.metadata))
-    obey_chat(ctx.room, taker)
-    await ctx.connect(auto_subscribe=AutoSubscribe.AUDIO_ONLY)
+    await ctx.connect(auto_subscribe=AutoSubscribe.AUDIO_ONLY, encryption=encryption())
     await taker.start(ctx)
     logger.info("Recording in %s", taker.folder)
     leave_when_empty(ctx, listener)
@@ -93,7 +86,7 @@ def build(
         language=settings.minutes_language,
         style=settings.minutes_style,
         metadata=metadata,
-        notice=NOTICE,
+        phone_numbers=os.environ.get("NOTETAKER_PHONE_NUMBERS", "").lower() in ("1", "true"),
         webhook=os.environ.get("VIBEASR_WEBHOOK_URL"),
         keep_audio_days=KEEP_DAYS,
     )
@@ -116,20 +109,10 @@ def read_request(metadata: str) -> dict[str, Any]:
     return request if isinstance(request, dict) else {"dispatch": metadata}
 
 
-def obey_chat(room: rtc.Room, taker: vibeasr.NoteTaker) -> None:
-    reading = aio.TaskSet()
-
-    async def obey(reader: rtc.TextStreamReader) -> None:
-        match (await reader.read_all()).strip().lower():
-            case "/pause":
-                taker.pause()
-            case "/resume":
-                taker.resume()
-
-    def on_message(reader: rtc.TextStreamReader, _identity: str) -> None:
-        reading.create_task(obey(reader))
-
-    room.register_text_stream_handler("lk.chat", on_message)
+def encryption() -> rtc.E2EEOptions | None:
+    """The key is not in the dispatch, because the LiveKit server could read it there."""
+    key = os.environ.get("NOTETAKER_E2EE_KEY")
+    return rtc.E2EEOptions(rtc.KeyProviderOptions(shared_key=key.encode())) if key else None
 
 
 def leave_when_empty(ctx: JobContext, listener: vibeasr.RoomListener) -> None:

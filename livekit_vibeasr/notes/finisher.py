@@ -200,6 +200,7 @@ def _compose(
         attendees=[Speaker(identity, name) for identity, name in journal.names.items()],
         kept_live={line.id for line in transcript.kept if not line.exact},
         gaps=gaps.values(),
+        chat=journal.chat,
         speech_model=transcript.model,
         metadata=meeting.header.metadata,
         audio=MIX if (meeting.path / MIX).exists() else None,

@@ -14,7 +14,7 @@ from .store.audio import RecordedAudio
 from .store.folder import MeetingFolder, MeetingTranscript, set_aside
 from .store.journal import Journal
 from .store.reconcile import read_recording
-from .store.schema import AGENT_IDENTITY
+from .store.schema import AGENT_IDENTITY, load_words
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +87,8 @@ def _restore_journal(journal: Journal, recording: RecordedAudio, minutes: Minute
             journal.names[attendee.id] = attendee.name
     spoken = Spans(line.span for line in journal.finals)
     known = {(line.speaker.identity, round(line.start_s, 3)) for line in journal.finals}
-    for line in minutes.lines:
+    journal.chat = [_utterance(line, journal) for line in minutes.lines if line.typed]
+    for line in (line for line in minutes.lines if not line.typed):
         said = _utterance(line, journal)
         identity = said.speaker.identity
         is_new = (identity, line.start_s) not in known
@@ -118,7 +119,9 @@ def _transcript_of(minutes: Minutes, journal: Journal) -> MeetingTranscript:
         minutes.speech_model,
         kept=[_utterance(line, journal) for line in minutes.lines if line.live],
         gaps=[_gap(gap, journal) for gap in minutes.gaps],
-        redone=[_utterance(line, journal) for line in minutes.lines if not line.live],
+        redone=[
+            _utterance(line, journal) for line in minutes.lines if not (line.live or line.typed)
+        ],
     )
 
 
@@ -128,10 +131,13 @@ def _speaker(id: str, name: str, journal: Journal) -> Speaker:
 
 
 def _utterance(line: Line, journal: Journal) -> Utterance:
-    return replace(
-        line.utterance,
-        id=f"saved-{line.number}",
-        speaker=_speaker(line.speaker_id, line.speaker, journal),
+    return Utterance(
+        f"saved-{line.number}",
+        _speaker(line.speaker_id, line.speaker, journal),
+        line.text,
+        line.start_s,
+        line.end_s,
+        words=load_words(line.words),
         exact=line.speaker_id == AGENT_IDENTITY,
     )
 

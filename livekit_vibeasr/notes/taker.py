@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 import os
+import secrets
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Mapping
@@ -25,10 +26,13 @@ from .finisher import Finisher, deliver
 from .minutes import Minutes
 from .recording import notice as notices
 from .recording.agent_tap import AgentTap
+from .recording.callers import CallerAliases, without_number
+from .recording.chat import APPLICATION, ChatTap, Pause
+from .recording.outages import OutageTap, StopTap
 from .recording.recorder import Recorder
 from .recording.tap import ListenerTap, Tap
 from .recording.user_tap import UserTap, stt_of
-from .recording.writer import DiskWriter
+from .recording.writer import DiskWriter, Saving
 from .retention import expire_all
 from .store.folder import DISK_FULL, HEADER, MeetingFolder, check_directory, new_path
 from .store.schema import AGENT_IDENTITY, Header
@@ -65,7 +69,7 @@ class NoteTaker:
         directory: Where each meeting gets a new folder. By default, `meetings`.
         llm: Writes the notes. Without one, the minutes hold the transcript.
         context_tokens: The LLM's context. Defaults to `VIBEASR_LLM_CONTEXT`, or 8,192.
-        tts: Says the notice aloud.
+        tts: Says the notice aloud. Without one, phone callers are played a recorded notice.
         session: With a listener, an agent in the room whose own speech is recorded too.
         agent_name: What the minutes call that agent, or the source's.
         stt: The pass's server. By default the source's, if it is ours, or else `VIBEASR_URL`.
@@ -76,6 +80,9 @@ class NoteTaker:
         style: A further instruction for the LLM.
         metadata: Your own JSON, which comes back with the minutes.
         notice: What the room is told.
+        chat: Read the room's chat, for commands and for the minutes. By default it does, unless
+            there is a session, which reads the chat itself.
+        phone_numbers: Keep callers' numbers, which are in their identities and their rooms' names.
         on_minutes: Called with the minutes and their folder. It may be a coroutine function.
         webhook: A URL to which the minutes are posted.
         keep_audio_days: When a finished meeting's audio is removed. By default, never.
@@ -99,6 +106,8 @@ class NoteTaker:
         style: str | None = None,
         metadata: Mapping[str, JsonValue] | None = None,
         notice: str = notices.RECORDING,
+        chat: bool | None = None,
+        phone_numbers: bool = False,
         on_minutes: Callable[[Minutes, Path], Awaitable[None] | None] | None = None,
         webhook: str | None = None,
         keep_audio_days: float | None = None,
@@ -123,6 +132,7 @@ class NoteTaker:
         self._webhook = Webhook.at(webhook) if webhook else None
         self._on_minutes = on_minutes
         self._notice_text = notice
+        self._reads_chat = self._session is None if chat is None else chat
         self._header = Header(
             title=title or "",
             started_at=datetime.now().astimezone(),
@@ -132,9 +142,13 @@ class NoteTaker:
             minutes_style=style,
             keep_audio_days=keep_audio_days,
             has_webhook=bool(webhook),
+            caller_salt=None if phone_numbers else secrets.token_hex(16),
         )
         self._finisher()  # A wrong URL is refused now, and not when the meeting is over.
-        self._started = self._paused = False
+        self._started = False
+        self._pause = Pause(self._on_pause)
+        self._saving: Saving = "all"
+        self._chat: ChatTap | None = None
         self._meeting: MeetingFolder | None = None
         self._recorder: Recorder | None = None
         self._taps: list[Tap] = []
@@ -170,6 +184,7 @@ class NoteTaker:
             if error.errno not in DISK_FULL or room is None:
                 raise
             logger.error("This meeting is not recorded: the disk of %s is full", self._directory)
+            self._notice = notices.Notice(room, self._tts, notices.NOT_SAVED)
         if job:
             _takers[job] = self
             job.add_shutdown_callback(self.aclose)
@@ -178,20 +193,26 @@ class NoteTaker:
 
     @property
     def paused(self) -> bool:
-        return self._paused
+        return bool(self._pause.holders)
 
     def pause(self) -> None:
-        """Keep nothing that is said until `resume`. Captions go on."""
-        self._set_paused(True)
+        """Keep nothing until `resume` is called, whatever the chat says. Captions go on."""
+        self._pause.hold(APPLICATION)
 
     def resume(self) -> None:
-        self._set_paused(False)
+        """End a pause, whoever began it."""
+        self._pause.clear()
+
+    def add_message(self, identity: str, text: str) -> None:
+        """Take a chat message, or a command such as "/optout", if your own code reads the chat."""
+        if self._chat:
+            self._chat.add_message(identity, text)
 
     async def stop(self) -> None:
         """End the recording, with the last words in it."""
         async with self._stopping:
             taps, notice, recorder = self._taps, self._notice, self._recorder
-            self._taps, self._notice = [], None
+            self._taps, self._notice, self._chat = [], None, None
             try:
                 await asyncio.gather(*(each.aclose() for each in (*taps, notice) if each))
             finally:
@@ -251,6 +272,8 @@ class NoteTaker:
         origin, origin_s = time.time(), time.monotonic()
         if isinstance(source, RoomListener):
             origin = source.started_at
+        if self._header.caller_salt:
+            room_name = without_number(room_name)
         header = self._header.model_copy(
             update={
                 "title": self._header.title or room_name or "Meeting",
@@ -266,14 +289,20 @@ class NoteTaker:
         self._meeting, self.folder = meeting, meeting.path
         if self._webhook:
             await in_thread(meeting.update_state, undelivered=True)
+        await in_thread(meeting.reserve_space)
 
         def clock() -> float | None:
             if isinstance(source, RoomListener):
                 return source.now_s if room or self._session else None
             return time.monotonic() - origin_s
 
-        recorder = self._recorder = Recorder(DiskWriter(meeting, self._on_disk_trouble), clock)
-        if self._paused:
+        alias = CallerAliases(room, header.caller_salt) if room and header.caller_salt else None
+        self._recorder = Recorder(DiskWriter(meeting, self._on_saving), clock, alias)
+        self._attach(self._recorder, room)
+
+    def _attach(self, recorder: Recorder, room: rtc.Room | None) -> None:
+        source = self._source
+        if self.paused:
             recorder.set_paused(True)
         if isinstance(source, RoomListener):
             self._taps.append(ListenerTap(source, recorder))
@@ -281,8 +310,19 @@ class NoteTaker:
             self._taps.append(UserTap(source, room, recorder))
         if self._session:
             self._taps.append(AgentTap(self._session, self._agent, recorder))
-        if room:
-            self._notice = notices.Notice(room, self._tts, self._state_text)
+        if room or self._session:
+            self._taps.append(StopTap(recorder))
+        if room is None:
+            return
+        notice = notices.Notice(room, self._tts, self._state_text, recorder.has_opted_out)
+        chat = ChatTap(room, recorder, self._pause, notice)
+        unheard = source.unheard if isinstance(source, RoomListener) else dict
+        self._taps += chat, OutageTap(room, recorder, unheard, notice.report_unheard)
+        self._notice, self._chat = notice, chat
+        if self._reads_chat and not chat.listen():
+            logger.warning("Other code reads the chat: pass it to `add_message`, with chat=False")
+        elif self._reads_chat and self._notice_text == notices.RECORDING:
+            notice.commands = notices.COMMANDS
 
     def _finisher(self) -> Finisher:
         source = self._source
@@ -308,16 +348,16 @@ class NoteTaker:
 
     @property
     def _state_text(self) -> str:
-        return notices.PAUSED if self._paused else self._notice_text
+        trouble = {"text": notices.NO_SOUND, "nothing": notices.NOT_SAVED}
+        return notices.PAUSED if self.paused else trouble.get(self._saving, self._notice_text)
 
-    def _set_paused(self, paused: bool) -> None:
-        if paused != self._paused:
-            self._paused = paused
-            if self._recorder:
-                self._recorder.set_paused(paused)
-            if self._notice:
-                self._notice.announce(self._state_text)
+    def _on_pause(self, paused: bool) -> None:
+        if self._recorder:
+            self._recorder.set_paused(paused)
+        if self._notice:
+            self._notice.announce(self._state_text)
 
-    def _on_disk_trouble(self, failing: bool) -> None:
-        if self._notice and not self._paused:
-            self._notice.announce(notices.FAILING if failing else self._notice_text)
+    def _on_saving(self, saving: Saving) -> None:
+        self._saving = saving
+        if self._notice and not self.paused:
+            self._notice.announce(self._state_text)

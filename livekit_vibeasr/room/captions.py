@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
+from dataclasses import replace
 
 from livekit import rtc
 
@@ -14,10 +16,20 @@ TOPIC = "lk.transcription"
 SEND_TIMEOUT_S = 5.0
 
 
-async def publish_captions(room: rtc.Room, utterances: Subscription) -> None:
+async def publish_captions(
+    room: rtc.Room, utterances: Subscription, allows: Callable[[Utterance], bool] = lambda _: True
+) -> None:
     """One sender keeps the revisions in order. A caption that fails is not worth a retry."""
-    failing = False
+    failing, unfinished = False, set[str]()
     async for utterance in utterances:
+        if not allows(utterance):
+            if utterance.id not in unfinished:
+                continue
+            utterance = replace(utterance, text="")  # This withdraws what has been shown of it.
+        if utterance.text and not utterance.is_final:
+            unfinished.add(utterance.id)
+        else:
+            unfinished.discard(utterance.id)
         try:
             if room.isconnected():
                 async with asyncio.timeout(SEND_TIMEOUT_S):

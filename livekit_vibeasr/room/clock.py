@@ -35,15 +35,16 @@ class TrackClock:
         self._audio: Pcm = np.zeros(0, np.int16)
         self._late: list[Pcm] = []
         self._late_since = 0
+        self._lag_then = 0
         self._floor = math.inf
 
     def push(self, pcm: Pcm, now: int) -> list[Block]:
-        if not self._late:
-            self._late_since = now
         self._late.append(pcm)
         lag, is_silence = self._lag(now), self._is_silence(pcm)
+        if len(self._late) == 1 or (lag is not None and lag < self._lag_then - TOLERANCE):
+            self._late_since, self._lag_then = now, lag or 0
         if lag is None or lag > TOLERANCE:
-            # A delayed burst catches up at once. Audio that stays late follows a real gap.
+            # A delayed burst keeps catching up. Audio that stays as late follows a real gap.
             return self._anchor(now) if now - self._late_since >= TOLERANCE else []
         if lag < -TOLERANCE and len(self._late) == 1 and is_silence:
             self._late.clear()  # A track that runs ahead gives up silence.

@@ -5,7 +5,7 @@ import logging
 import time
 import weakref
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -62,6 +62,8 @@ class RoomListener(rtc.EventEmitter[EventName]):
         self.room: rtc.Room | None = None
         self.started_at = time.time()
         """The wall-clock time at which the meeting clock read 0."""
+        self.may_caption: Callable[[Utterance], bool] = lambda _: True
+        """Asked before each caption. A `NoteTaker` sets it, for those who opt out."""
         self._roster = Roster(
             None if listen_to is None else identities(listen_to),
             identities(ignore),
@@ -99,6 +101,10 @@ class RoomListener(rtc.EventEmitter[EventName]):
             self._model,
         )
 
+    def unheard(self) -> dict[str, str]:
+        """Return the identities whose audio cannot be received or decrypted, each with why."""
+        return self._watcher.unheard() if self._watcher else {}
+
     async def start(self, source: JobContext | rtc.Room) -> None:
         """Listen to a connected room, or to a job's, connecting if need be. Twice is harmless."""
         self._check_open()
@@ -120,7 +126,8 @@ class RoomListener(rtc.EventEmitter[EventName]):
         room.on("disconnected", self._on_disconnected)
         room.on("connection_state_changed", self._on_connection_state)
         if self._captions:
-            self._captioner = asyncio.create_task(publish_captions(room, self._subscribe()))
+            captions = publish_captions(room, self._subscribe(), lambda e: self.may_caption(e))
+            self._captioner = asyncio.create_task(captions)
         self._watcher = RoomWatcher(room, self._roster, self)
         self._watcher.rescan()
 

@@ -36,6 +36,9 @@ _CHANGES: tuple[rtc.room.EventTypes, ...] = (
     "track_unsubscribed",
 )
 
+NO_KEY = "their audio is end-to-end encrypted, and no key was given"
+WRONG_KEY = "their audio is end-to-end encrypted, and the key that was given does not fit"
+UNREADABLE = "their audio could not be received"
 
 SHARED_MIC_ATTRIBUTE = "vibeasr.shared_mic"
 NUM_SPEAKERS_ATTRIBUTE = "vibeasr.num_speakers"
@@ -49,13 +52,21 @@ DEFAULT_KINDS = (
 _AVATAR_ATTRIBUTE = "lk.publish_on_behalf"
 # Bots often publish without naming a source.
 _MICROPHONES = (rtc.TrackSource.SOURCE_MICROPHONE, rtc.TrackSource.SOURCE_UNKNOWN)
-_PHONE_NUMBER = re.compile(r"\d(?:[ ().-]*\d){6}")
+PHONE_NUMBER = re.compile(r"\d(?:[ ().-]*\d){6}")
 
 
 def identities(names: Iterable[str]) -> frozenset[str]:
     if isinstance(names, str):
         raise TypeError(f"give a list of identities, such as [{names!r}]")
     return frozenset(names)
+
+
+def is_caller(participant: rtc.Participant) -> bool:
+    """Whether someone is on a phone, and so has no screen."""
+    return participant.kind in (
+        rtc.ParticipantKind.PARTICIPANT_KIND_SIP,
+        rtc.ParticipantKind.PARTICIPANT_KIND_CONNECTOR,
+    )
 
 
 def is_set(speaker: Speaker, attribute: str) -> bool:
@@ -134,8 +145,7 @@ class Roster:
         """A name reaches captions, prompts and minutes, so a phone number is never one."""
         identity = participant.identity
         name = " ".join(participant.name.split()) or identity
-        is_caller = participant.kind == rtc.ParticipantKind.PARTICIPANT_KIND_SIP
-        if is_caller and _PHONE_NUMBER.search(name):
+        if is_caller(participant) and PHONE_NUMBER.search(name):
             name = self._callers.setdefault(identity, f"Caller {len(self._callers) + 1}")
         return Speaker(identity, name, attributes=dict(participant.attributes))
 
@@ -176,6 +186,7 @@ class RoomWatcher:
         self._readers: dict[rtc.Track, _Reading] = {}
         self._unreadable: set[rtc.Track] = set()
         self._skipped: set[str] = set()
+        self._unsubscribed: set[str] = set()
         self._closing = aio.TaskSet()
         self._reconnecting = False
         self._handlers: dict[rtc.room.EventTypes, Callable[..., None]] = {
@@ -197,6 +208,8 @@ class RoomWatcher:
         for participant in list(self._room.remote_participants.values()):
             heard = self._roster.admits(participant)
             for publication in filter(self._roster.wants, participant.track_publications.values()):
+                if self._lacks_key(publication):
+                    continue  # It would be decoded as noise, in which a model finds words.
                 if (track := publication.track) is None:
                     if heard:
                         publication.set_subscribed(True)
@@ -210,6 +223,23 @@ class RoomWatcher:
         for gone in self._readers.keys() - wanted:
             self._stop(gone, 0.0 if self._is_published(gone) else GRACE_S)
 
+    def unheard(self) -> dict[str, str]:
+        """Return who has a microphone that should be heard and cannot be, and why."""
+        reasons = {}
+        for participant in filter(self._roster.admits, self._room.remote_participants.values()):
+            identity = participant.identity
+            for publication in filter(self._roster.wants, participant.track_publications.values()):
+                track = publication.track
+                if self._lacks_key(publication):
+                    reasons[identity] = NO_KEY
+                elif track in self._readers and self._readers[track].reader.undecrypted:
+                    reasons[identity] = WRONG_KEY
+                elif track in self._unreadable or (
+                    not track and publication.sid in self._unsubscribed
+                ):
+                    reasons[identity] = UNREADABLE
+        return reasons
+
     async def aclose(self) -> None:
         for event, handler in self._handlers.items():
             self._room.off(event, handler)
@@ -218,6 +248,10 @@ class RoomWatcher:
             self._stop(track, 0.0)
         await asyncio.gather(*self._closing.tasks)
 
+    def _lacks_key(self, publication: rtc.RemoteTrackPublication) -> bool:
+        is_encrypted = publication.encryption_type != rtc.EncryptionType.NONE
+        return is_encrypted and not self._room.e2ee_manager.enabled
+
     def _log_skipped(self) -> None:
         """Log each skipped track once, by its id, since an identity may be a phone number."""
         skipped = {
@@ -225,11 +259,22 @@ class RoomWatcher:
             for participant in self._room.remote_participants.values()
             for publication in participant.track_publications.values()
             if publication.kind == rtc.TrackKind.KIND_AUDIO
-            and (reason := self._roster.why_skipped(participant, publication))
+            and (reason := self._why_skipped(participant, publication))
         }
         for track_id in skipped.keys() - self._skipped:
-            logger.info("Track %s is not transcribed, because %s", track_id, skipped[track_id])
+            level = logging.ERROR if skipped[track_id] == NO_KEY else logging.INFO
+            logger.log(
+                level, "Track %s is not transcribed, because %s", track_id, skipped[track_id]
+            )
         self._skipped = set(skipped)
+
+    def _why_skipped(
+        self, participant: rtc.RemoteParticipant, publication: rtc.RemoteTrackPublication
+    ) -> str | None:
+        is_wanted = self._roster.admits(participant) and self._roster.wants(publication)
+        if is_wanted and self._lacks_key(publication):
+            return NO_KEY
+        return self._roster.why_skipped(participant, publication)
 
     def _is_published(self, track: rtc.Track) -> bool:
         return any(
@@ -278,6 +323,8 @@ class RoomWatcher:
             self._unreadable.add(track)
             feed.close()
         else:
+            if heard_as and publication.encryption_type != rtc.EncryptionType.NONE:
+                reader.check_decryption()
             self._readers[track] = _Reading(reader, feed, heard_as is not None)
 
     def _stop(self, track: rtc.Track, grace_s: float) -> None:
@@ -301,6 +348,7 @@ class RoomWatcher:
 
     def _on_subscription_failed(self, _: Any, track_id: str, error: str) -> None:
         logger.error("Track %s cannot be heard, because subscribing failed: %s", track_id, error)
+        self._unsubscribed.add(track_id)
 
     def _on_reconnecting(self) -> None:
         self._reconnecting = True

@@ -47,7 +47,7 @@ async def test_each_track_is_recorded_exactly_with_its_finals(server, tmp_path):
     assert [(line.speaker.name, line.text) for line in journal_of(folder).finals] == LIVE
 
 
-async def test_someone_who_opted_out_leaves_no_sound_or_words_but_is_captioned(server, tmp_path):
+async def test_someone_who_opted_out_leaves_no_sound_or_words_but_is_heard(server, tmp_path):
     tracks = {Speaker("ana", "ana", attributes=OPTED_OUT): TALK["ana"], "ben": TALK["ben"]}
     captions = []
     taker = await record(
@@ -158,32 +158,6 @@ async def test_a_nearly_full_disk_is_one_error_and_the_text_goes_on(
     assert all(line.live for line in minutes.lines)
 
 
-@pytest.fixture
-def disk(monkeypatch):
-    """While it is `full`, the recorder's files take a few bytes of each write, then fail."""
-    disk = SimpleNamespace(full=False, journal_refused=False)
-
-    def opening(*args, **options):
-        file = open(*args, **options)  # noqa: SIM115
-        write = file.write
-
-        def fill(data):
-            if not disk.full:
-                return write(data)
-            if file.tell() % 64 and "a" in args[1]:
-                return write(data[: -file.tell() % 64])
-            disk.journal_refused |= "a" in args[1]
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-        file.write = fill
-        return file
-
-    monkeypatch.setattr(takes, "open", opening, raising=False)
-    monkeypatch.setattr(writer, "PERIOD_S", 0.01)
-    monkeypatch.setattr(writer, "RETRY_S", 0.0)
-    return disk
-
-
 async def test_a_full_disk_is_one_error_and_recording_resumes_with_no_text_lost(
     server, tmp_path, disk, caplog
 ):
@@ -211,7 +185,7 @@ async def test_a_full_disk_is_one_error_and_recording_resumes_with_no_text_lost(
 
     assert len(errors(caplog)) == 1
     assert turns(minutes) == [("ana", "GOOD MORNING hello there BYE")]
-    assert journal_of(taker.folder).num_damaged == 0
+    assert (journal_of(taker.folder).num_damaged, minutes.gaps) == (0, ())
 
 
 async def test_a_stuck_disk_blocks_no_caption_and_its_queue_is_bounded(
@@ -276,7 +250,7 @@ async def test_a_real_room_is_told_recorded_and_given_minutes(livekit_server, se
         await until(lambda: len(listener.speakers) == 1)
         minutes = await taker.write_minutes()
 
-    assert ana_saw == ben_saw == [notice.RECORDING, notice.PAUSED]
+    assert ana_saw == ben_saw == [f"{notice.RECORDING} {notice.COMMANDS}", notice.PAUSED]
     assert (voice.texts[0], heard.kind) == (notice.RECORDING, rtc.TrackKind.KIND_AUDIO)
     assert (minutes.title, minutes.status) == (stage.name, "final")
     assert turns(minutes) == [(name.title(), text) for name, text in FINAL[:2]]

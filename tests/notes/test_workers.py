@@ -3,6 +3,9 @@
 import asyncio
 import contextlib
 import json
+import os
+import signal
+import time
 
 import pytest
 from aiohttp import web
@@ -10,15 +13,19 @@ from filelock import FileLock
 from livekit import api
 
 from livekit_vibeasr.notes.minutes import load_minutes
+from livekit_vibeasr.notes.recording import outages
+from livekit_vibeasr.notes.store.reconcile import CUT_OFF
 from tests.notes.support import (
     audio_of,
     completion,
     journal_of,
+    peek,
     receiving,
     texts_of,
     turns,
     words_in,
 )
+from tests.notes.test_outages import keep_talking, unaccounted
 from tests.support.programs import ROOT, python
 from tests.support.rooms import ServerStage
 from tests.support.serving import until
@@ -99,7 +106,7 @@ async def test_the_bot_captions_obeys_the_chat_leaves_and_delivers(worker, serve
     cy = await worker.stage.join("cy", "Cy", attributes={"vibeasr.opt_out": "true"})
     await until(lambda: ben_chat and worker.is_heard("ben"))
     await speak(ben, "hello there", ana.captions)
-    await speak(cy, "no thanks", ana.captions)
+    await cy.say(script(0.3, "no thanks", 1.0))
     await ana.room.local_participant.send_text("/pause", topic="lk.chat")
     await until(lambda: len(ana.chat) == 2)
     await speak(ana, "stop please", ana.captions)
@@ -116,6 +123,7 @@ async def test_the_bot_captions_obeys_the_chat_leaves_and_delivers(worker, serve
     await until(lambda: hook.posts, PATIENCE_S)
 
     minutes = load_minutes(worker.folder())
+    assert "no thanks" not in ana.captions
     assert "recorded" in ana.chat[0] == ben_chat[0]
     assert turns(minutes) == [("Ana", "GOOD MORNING"), ("Ben", "HELLO THERE"), ("Ana", "BYE")]
     assert json.loads(hook.posts[0][1])["metadata"] == request
@@ -137,8 +145,29 @@ async def test_a_kill_in_mid_meeting_loses_at_most_two_seconds(worker, server, c
     assert outcome.status == 0
     assert words_in(audio_of(worker.folder())["ana"]).startswith(sure)
     [(_, text)] = turns(load_minutes(worker.folder()))
+    assert load_minutes(worker.folder()).gaps[-1].reason == CUT_OFF
     print("Words lost:", len(WORDS) + 2 - len(text.split()))
     assert text.startswith(sure.upper())
+
+
+async def test_a_worker_that_is_stopped_for_a_while_leaves_a_gap(worker, hook):
+    ana, spoken = await worker.start(VIBEASR_WEBHOOK_URL=hook.url), []
+    started_at = peek(worker.folder()).header.started_at.timestamp()
+    talking = asyncio.create_task(keep_talking(ana, lambda: time.time() - started_at, spoken))
+    await until(lambda: len(spoken) >= 2)
+    os.killpg(worker.logged.group, signal.SIGSTOP)
+    await asyncio.sleep(20)
+    os.killpg(worker.logged.group, signal.SIGCONT)
+    await asyncio.sleep(20)
+    talking.cancel()
+    await asyncio.sleep(1)
+    await ana.leave()
+    await until(lambda: hook.posts, PATIENCE_S)
+
+    minutes = load_minutes(worker.folder())
+    print(spoken, [(line.text, line.start_s) for line in minutes.lines], minutes.gaps, sep="\n")
+    assert outages.STOPPED in [gap.reason for gap in minutes.gaps]
+    assert unaccounted(spoken, minutes) == []
 
 
 @pytest.mark.parametrize("cut", ["kill", "timeout"])

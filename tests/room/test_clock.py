@@ -46,6 +46,11 @@ def test_a_delayed_burst_is_not_a_gap():
     assert start_of(track, 399) - start_of(track, 0) == 399 * FRAME
 
 
+def test_a_long_burst_that_takes_time_to_read_stays_in_its_place():
+    track = place(steady(0, 1) + [21 + n / 2000 for n in range(2100)] + steady(22.05, 1))
+    assert start_of(track, 2299) - start_of(track, 0) == 2299 * FRAME
+
+
 def test_a_real_gap_is_kept():
     track = place(steady(0, 1) + steady(3, 1))
     assert start_of(track, 100) == pytest.approx(to_samples(3), abs=FRAME)

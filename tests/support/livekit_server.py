@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 import time
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from livekit import api
 
@@ -16,6 +16,7 @@ from .serving import free_port
 @dataclass(frozen=True)
 class LiveKitServer:
     url: str
+    pid: int = 0
     api_key: str = "test"
     api_secret: str = "a-secret-for-tests-on-loopback-only"
 
@@ -30,10 +31,11 @@ class LiveKitServer:
     def api(self):
         return api.LiveKitAPI(self.url, self.api_key, self.api_secret)
 
-    def token(self, room, identity, *, name="", kind="standard", attributes=None):
-        grants = api.VideoGrants(
-            room_join=True, room=room, agent=kind == "agent", can_update_own_metadata=True
-        )
+    def token(self, room, identity, *, name="", kind="standard", attributes=None, **grants):
+        """A person's token has only the default grants, unless more are given."""
+        if kind == "agent":
+            grants |= {"agent": True, "can_update_own_metadata": True}
+        grants = api.VideoGrants(room_join=True, room=room, **grants)
         token = api.AccessToken(self.api_key, self.api_secret).with_grants(grants).with_kind(kind)
         token = token.with_identity(identity).with_name(name).with_attributes(attributes or {})
         return token.to_jwt()
@@ -48,7 +50,7 @@ def run_livekit_server(log_path, port=None):
     with log_path.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         try:
             _wait_until_up(process, port, log_path)
-            yield server
+            yield replace(server, pid=process.pid)
         finally:
             process.kill()
 

@@ -30,6 +30,7 @@ async def python(log, environment, *arguments):
         assert text in log.read_text()
         return log.read_text()
 
+    printed.group = process.pid
     try:
         yield printed
     finally:

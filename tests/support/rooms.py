@@ -8,8 +8,9 @@ import asyncio
 import contextlib
 from types import SimpleNamespace
 
-from livekit import rtc
+from livekit import api, rtc
 from livekit.agents.utils import shortuuid
+from livekit.rtc._proto import stats_pb2
 
 from livekit_vibeasr.core.audio import SAMPLE_RATE
 
@@ -60,10 +61,19 @@ class ServerPerson(Person):
         self.track.unmute()
 
     async def rename(self, name):
-        await self.room.local_participant.set_name(name)
+        await self._update(name=name)
 
     async def set_attributes(self, attributes):
-        await self.room.local_participant.set_attributes(attributes)
+        await self._update(attributes=attributes)
+
+    async def type(self, text):
+        await self.room.local_participant.send_text(text, topic="lk.chat")
+
+    async def _update(self, **changes):
+        """An ordinary token cannot change its own name or attributes, so a backend does."""
+        who = {"room": self.stage.name, "identity": self.identity}
+        async with self.stage.server.api() as client:
+            await client.room.update_participant(api.UpdateParticipantRequest(**who, **changes))
 
     async def leave(self):
         await self.room.disconnect()
@@ -81,6 +91,8 @@ class ServerStage:
         self.server = server
         self.name = shortuuid("room_")
         self.room = rtc.Room()
+        self.encryption = None
+        """The options of the people who join from now on."""
         self._rooms = [self.room]
 
     async def connect(self, **options):
@@ -93,13 +105,25 @@ class ServerStage:
         person.room = rtc.Room()
         self._rooms.append(person.room)
         token = self.server.token(self.name, identity, name=name, kind=kind, attributes=attributes)
-        await person.room.connect(self.server.url, token, rtc.RoomOptions(auto_subscribe=False))
+        options = rtc.RoomOptions(auto_subscribe=False, encryption=self.encryption)
+        await person.room.connect(self.server.url, token, options)
         if source is not None:
             await person.publish(source)
         return person
 
     async def aclose(self):
         await asyncio.gather(*(room.disconnect() for room in self._rooms))
+
+
+class _TextStream:
+    def __init__(self, text):
+        self._text = text
+
+    async def __aiter__(self):
+        yield self._text
+
+    def close(self):
+        pass
 
 
 class LocalPerson(Person):
@@ -114,6 +138,7 @@ class LocalPerson(Person):
             kind=rtc.TrackKind.KIND_AUDIO,
             source=source,
             muted=False,
+            encryption_type=self.stage.encryption_type,
             subscribed=True,
             track=self.track,
         )
@@ -139,6 +164,10 @@ class LocalPerson(Person):
     async def set_attributes(self, attributes):
         self.participant.attributes.update(attributes)
         self._emit("participant_attributes_changed", attributes, self.participant)
+
+    async def type(self, text):
+        self.stage.room.text_handlers["lk.chat"](_TextStream(text), self.identity)
+        await asyncio.sleep(0)
 
     async def leave(self):
         del self.stage.room.remote_participants[self.identity]
@@ -176,6 +205,12 @@ class LocalAgent:
 
         return SimpleNamespace(write=write, aclose=aclose)
 
+    async def publish_track(self, track):
+        self.track_publications[track.name] = track
+
+    async def publish_data(self, payload, **options):
+        pass
+
     async def publish_transcription(self, transcription):
         self.transcriptions.append(transcription)
 
@@ -191,7 +226,14 @@ class LocalRoom(rtc.EventEmitter):
         self.remote_participants = {}
         self.local_participant = LocalAgent()
         self.text_handlers = {}
+        self.e2ee_manager = SimpleNamespace(enabled=False)
+        self.server_answers = True
+        self._stats = stats_pb2.RtcStats()
         self._connected = True
+
+    async def get_rtc_stats(self):
+        self._stats.transport.transport.bytes_received += self.server_answers
+        return rtc.RtcStats([], [self._stats])
 
     def isconnected(self):
         return self._connected
@@ -214,6 +256,7 @@ class LocalRoom(rtc.EventEmitter):
 class LocalStage:
     def __init__(self, queue_s=1):
         self.queue_s = queue_s
+        self.encryption_type = rtc.EncryptionType.NONE
         self.room = LocalRoom()
         self.sources = []
 

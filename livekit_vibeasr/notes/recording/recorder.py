@@ -1,5 +1,6 @@
 """Decides what may be kept, whatever the source, and hands it to the writer."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Literal
 from ...core.audio import Pcm, to_samples, to_seconds
 from ...core.transcript import Gap, Span, Spans, Speaker, TrackKey, Utterance
 from ...room.participants import is_set
-from ..store.schema import Attendance, Cause, Ended, LiveModel, Missed, Said, Switch
+from ..store.schema import Attendance, Cause, Ended, LiveModel, Missed, Record, Said, Switch, Typed
 from .takes import TrackBlock
 from .writer import DiskWriter
 
@@ -29,14 +30,23 @@ class Recorder:
 
     Args:
         clock: The meeting's time in seconds, or None if played files set the time.
+        alias: Gives the identity under which a participant is stored.
     """
 
-    def __init__(self, writer: DiskWriter, clock: Callable[[], float | None]) -> None:
+    def __init__(
+        self,
+        writer: DiskWriter,
+        clock: Callable[[], float | None],
+        alias: Callable[[str], str] | None = None,
+    ) -> None:
         self.paused = False
         self._writer = writer
         self._clock = clock
         self._names: dict[str, str] = {}
-        self._opted_out: set[str] = set()
+        self._alias = alias
+        self._known: set[str] = set()
+        self._opt_outs: dict[str, list[Span]] = defaultdict(list)
+        self._has_attribute: set[str] = set()
         self._withheld: dict[TrackKey, list[Span]] = defaultdict(list)
         self._withheld_to = -ECHO_TAIL
         self._cleaned_to: dict[TrackKey, int] = {}
@@ -62,24 +72,44 @@ class Recorder:
         if (known := self._names.get(identity)) != name:
             self._names[identity] = name
             change: Literal["joined", "renamed"] = "joined" if known is None else "renamed"
-            self._writer.add_record(
-                Attendance(type=change, at_s=self.now_s, identity=identity, name=name)
-            )
-        opted_out = is_set(speaker, OPT_OUT_ATTRIBUTE)
-        if opted_out != (identity in self._opted_out):
-            self._opted_out ^= {identity}
+            self._journal(Attendance(type=change, at_s=self.now_s, identity=identity, name=name))
+        self._known.add(identity)
+        if is_set(speaker, OPT_OUT_ATTRIBUTE) != (identity in self._has_attribute):
+            self._has_attribute ^= {identity}
+            self.set_opted_out(identity, identity in self._has_attribute)
+
+    def disconnected(self, identity: str) -> None:
+        """Someone who comes back without the attribute has not taken their opt-out back."""
+        self._has_attribute.discard(identity)
+
+    def knows(self, identity: str) -> bool:
+        """Whether someone has been present, and so is an attendee."""
+        return identity in self._known
+
+    def has_opted_out(self, identity: str) -> bool:
+        spans = self._opt_outs.get(identity)
+        return bool(spans and spans[-1].end_s == math.inf)
+
+    def set_opted_out(self, identity: str, opted_out: bool) -> None:
+        if opted_out != self.has_opted_out(identity):
+            spans, now_s = self._opt_outs[identity], self.now_s
+            spans.append(Span(now_s, math.inf) if opted_out else Span(spans.pop().start_s, now_s))
             self._switch(opted_out, "opted_out", identity)
 
+    def has_consent(self, utterance: Utterance) -> bool:
+        """Whether none of it was said while its speaker had opted out."""
+        spans = self._opt_outs.get(utterance.speaker.identity, ())
+        return not any(low < utterance.end_s and utterance.start_s < high for low, high in spans)
+
     def absent(self, identity: str) -> None:
+        self.disconnected(identity)
         if (name := self._names.pop(identity, None)) is not None:
-            self._writer.add_record(
-                Attendance(type="left", at_s=self.now_s, identity=identity, name=name)
-            )
+            self._journal(Attendance(type="left", at_s=self.now_s, identity=identity, name=name))
 
     def use_model(self, name: str | None) -> None:
         if name not in (None, self._model):
             self._model = name
-            self._writer.add_record(LiveModel(name=name))
+            self._journal(LiveModel(name=name))
 
     def add_audio(
         self, block: TrackBlock, without_echo: Pcm | None = None, *, allowed: bool = True
@@ -87,7 +117,7 @@ class Recorder:
         """Record a block. `without_echo` is given if it differs."""
         end = block.offset + len(block.pcm)
         self._heard_to_s = max(self._heard_to_s, to_seconds(end))
-        if not allowed or self.paused or block.track.identity in self._opted_out:
+        if not allowed or self.paused or self.has_opted_out(block.track.identity):
             self._withhold(block.track, block.offset, end)
             return
         if without_echo is None:
@@ -97,9 +127,9 @@ class Recorder:
             block = replace(block, pcm=without_echo)
         else:
             self._cleaned_to[block.track] = end + _CLEANED_TAIL
-        self._writer.add_audio(block)
+        self._save(block)
         if block.offset < self._cleaned_to.get(block.track, 0):
-            self._writer.add_audio(replace(block, pcm=without_echo, cleaned=True))
+            self._save(replace(block, pcm=without_echo, cleaned=True))
 
     def add_final(self, final: Utterance) -> None:
         """Journal a final. One that was partly withheld becomes a gap, for the final pass."""
@@ -109,16 +139,34 @@ class Recorder:
             reason = "the recording stopped or resumed in mid-speech"
             self.add_gap(Gap(final.speaker, *final.span, final.track_id, reason))
         elif final.text:
-            self._writer.add_record(Said.of(final))
+            self._journal(Said.of(final))
 
     def add_gap(self, gap: Gap) -> None:
         """Journal the parts of a gap that were not withheld."""
         for start_s, end_s in Spans(self._withheld[gap.track]).outside(*gap.span):
-            self._writer.add_record(Missed.of(replace(gap, start_s=start_s, end_s=end_s)))
+            self._journal(Missed.of(replace(gap, start_s=start_s, end_s=end_s)))
+
+    def add_outage(self, gap: Gap) -> None:
+        """Journal a stretch that was not heard, in place of any that began at the same time."""
+        self._journal(Missed.of(replace(gap, audio_lost=True)))
+
+    def add_typed(self, identity: str, text: str) -> None:
+        if self.knows(identity) and not (self.paused or self.has_opted_out(identity)):
+            self._journal(Typed(at_s=self.now_s, identity=identity, text=text))
 
     async def aclose(self) -> None:
-        self._writer.add_record(Ended(at_s=self.now_s))
+        self._journal(Ended(at_s=self.now_s))
         await self._writer.aclose()
+
+    def _journal(self, record: Record) -> None:
+        if self._alias and (identity := getattr(record, "identity", None)):
+            record = record.model_copy(update={"identity": self._alias(identity)})
+        self._writer.add_record(record)
+
+    def _save(self, block: TrackBlock) -> None:
+        if self._alias and (alias := self._alias(block.track.identity)) != block.track.identity:
+            block = replace(block, track=TrackKey(alias, block.track.id))
+        self._writer.add_audio(block)
 
     def _withhold(self, track: TrackKey, start: int, end: int) -> None:
         self._withheld_to = max(self._withheld_to, end)
@@ -129,6 +177,4 @@ class Recorder:
 
     def _switch(self, stopped: bool, cause: Cause, identity: str | None) -> None:
         change: Literal["stopped", "resumed"] = "stopped" if stopped else "resumed"
-        self._writer.add_record(
-            Switch(type=change, at_s=self.now_s, cause=cause, identity=identity)
-        )
+        self._journal(Switch(type=change, at_s=self.now_s, cause=cause, identity=identity))

@@ -42,10 +42,10 @@ class Tap:
                 logger.exception("Some of this meeting is not being recorded")
             self._has_failed = True
 
-    def _on(self, source: rtc.EventEmitter[Any], event: str, handle: Callable[[Any], None]) -> None:
-        def guarded(value: object) -> None:
+    def _on(self, source: rtc.EventEmitter[Any], event: str, handle: Callable[..., None]) -> None:
+        def guarded(*values: object) -> None:
             with self.guard():
-                handle(value)
+                handle(*values)
 
         source.on(event, guarded)
         self._subscriptions.callback(source.off, event, guarded)
@@ -63,6 +63,7 @@ class ListenerTap(Tap):
         self._on(listener, "joined", lambda event: recorder.present(event.speaker))
         self._on(listener, "updated", lambda event: recorder.present(event.speaker))
         self._on(listener, "left", lambda event: recorder.absent(event.speaker.identity))
+        listener.may_caption = recorder.has_consent
         for speaker in listener.speakers:
             recorder.present(speaker)
 

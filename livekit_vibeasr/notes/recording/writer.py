@@ -1,6 +1,7 @@
 """Carries a recording from the event loop to the disk, on a thread of its own."""
 
 import asyncio
+import contextlib
 import errno
 import logging
 import os
@@ -8,10 +9,12 @@ import shutil
 import threading
 import time
 from collections.abc import Callable
+from typing import Literal
 
 from ...core.audio import to_samples, to_seconds
+from ...core.transcript import EVERYONE, Gap
 from ..store.folder import MeetingFolder
-from ..store.schema import Record, Switch
+from ..store.schema import Ended, Missed, Record, Said, Switch
 from .takes import FolderAppender, TrackBlock
 
 logger = logging.getLogger(__name__)
@@ -23,19 +26,27 @@ MAX_QUEUED_RECORDS = 100_000
 RESERVE_BYTES = 20 * 2**20
 """Audio stops this short of a full disk, which leaves room for the journal and the minutes."""
 
+UNSAVED = "the note-taker's disk was full or failing"
+
+Saving = Literal["all", "text", "nothing"]
+
 
 class DiskWriter:
     """Queues audio and records for its thread. Adding never blocks and never raises.
 
-    While the disk fails, audio is dropped and text waits.
+    While the disk fails, audio is dropped and text waits. Until the text is written, space that
+    was reserved at the start says that it is missing.
 
     Args:
-        on_trouble: Called on the event loop, with True when audio stops and False when it resumes.
+        on_change: Called on the event loop with what is being saved, when that changes.
     """
 
-    def __init__(self, meeting: MeetingFolder, on_trouble: Callable[[bool], None]) -> None:
+    def __init__(self, meeting: MeetingFolder, on_change: Callable[[Saving], None]) -> None:
         self._meeting = meeting
-        self._on_trouble = on_trouble
+        self._on_change = on_change
+        self._saving: Saving = "all"
+        self._unsaved_from_s: float | None = None
+        self._heard_to_s = 0.0
         self._loop = asyncio.get_running_loop()
         self._files = FolderAppender(meeting)
         self._lock = threading.Lock()
@@ -45,7 +56,7 @@ class DiskWriter:
         self._overflowed = False
         self._written_to = 0
         self._retry_at: float | None = None
-        self._reported = False
+        self._reported = self._journal_fails = False
         self._wake = threading.Event()
         self._closing = False
         self._thread = threading.Thread(target=self._run, name="vibeasr-recorder", daemon=True)
@@ -84,7 +95,7 @@ class DiskWriter:
             self._files.note(records)
             for write, arguments in (
                 (self._write_audio, (blocks, last or overflowed)),
-                (self._files.flush_journal, ()),
+                (self._flush_journal, ()),
             ):
                 try:
                     write(*arguments)
@@ -93,6 +104,40 @@ class DiskWriter:
                     self._stop(error.strerror or type(error).__name__)
             if overflowed:
                 self._stop("the disk is too slow", retry_s=0.0)
+            with contextlib.suppress(OSError):  # The journal then has no end, which is a gap too.
+                self._account_for(blocks, records, last)
+            self._report_change()
+
+    def _account_for(self, blocks: list[TrackBlock], records: list[Record], last: bool) -> None:
+        """Keep a gap on disk for as long as the journal cannot be written."""
+        ends = [record for record in records if isinstance(record, Ended)]
+        since_s = self._heard_to_s if self._unsaved_from_s is None else self._unsaved_from_s
+        heard = (to_seconds(block.offset + len(block.pcm)) for block in blocks)
+        self._heard_to_s = max([self._heard_to_s, *heard, *(end.at_s for end in ends)])
+        if self._journal_fails:
+            starts = (record.start_s for record in records if isinstance(record, Said | Missed))
+            self._unsaved_from_s = since_s = min([since_s, *starts])
+            gap = Gap(EVERYONE, since_s, self._heard_to_s, "", UNSAVED, audio_lost=True)
+            stop = Switch(type="stopped", at_s=since_s, cause="disk")
+            self._meeting.note_unsaved([stop, Missed.of(gap), *ends])
+        elif last:
+            self._meeting.unsaved_path.unlink(missing_ok=True)
+        elif self._unsaved_from_s is not None:
+            self._unsaved_from_s = None
+            self._meeting.note_unsaved([])
+
+    def _flush_journal(self) -> None:
+        self._journal_fails = True
+        self._files.flush_journal()
+        self._journal_fails = False
+
+    def _report_change(self) -> None:
+        saving: Saving = "all" if self._retry_at is None else "text"
+        if self._journal_fails:
+            saving = "nothing"
+        if saving != self._saving:
+            self._saving = saving
+            self._loop.call_soon_threadsafe(self._on_change, saving)
 
     def _write_audio(self, blocks: list[TrackBlock], finish: bool) -> None:
         if self._retry_at is not None:
@@ -102,7 +147,6 @@ class DiskWriter:
             self._files.note(
                 [Switch(type="resumed", at_s=to_seconds(blocks[0].offset), cause="disk")]
             )
-            self._loop.call_soon_threadsafe(self._on_trouble, False)
         if blocks and self._free < RESERVE_BYTES:
             self._files.finish_audio()
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -119,7 +163,6 @@ class DiskWriter:
         if self._retry_at is None:
             at_s = to_seconds(self._written_to)
             self._files.note([Switch(type="stopped", at_s=at_s, cause="disk")])
-            self._loop.call_soon_threadsafe(self._on_trouble, True)
         self._retry_at = time.monotonic() + (RETRY_S if retry_s is None else retry_s)
         if not self._reported:
             self._reported = True

@@ -9,7 +9,7 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -19,9 +19,20 @@ from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from ...core.transcript import Gap, Utterance
-from ...files import write_files
+from ...files import sync, write_files
 from .journal import Journal, encode
-from .schema import VERSION, FinalFile, Header, HeaderCopy, Missed, Said, State, Stored, Take
+from .schema import (
+    VERSION,
+    FinalFile,
+    Header,
+    HeaderCopy,
+    Missed,
+    Record,
+    Said,
+    State,
+    Stored,
+    Take,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +40,7 @@ HEADER = "meeting.json"
 JOURNAL = "journal.jsonl"
 MIX = "audio/mix.mp3"
 DISK_FULL = errno.ENOSPC, errno.EDQUOT
+_RESERVED_BYTES = 1024
 
 S = TypeVar("S", bound=Stored)
 
@@ -136,6 +148,10 @@ def _header_fields(path: Path) -> Iterator[Any]:
     yield {"version": VERSION, "title": title, "started_at": started_at.astimezone()}
 
 
+def _read_lines(file: Path) -> list[bytes]:
+    return file.read_bytes().splitlines(keepends=True) if file.exists() else []
+
+
 def _read_json(file: Path) -> Any:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError):
         return json.loads(file.read_bytes())
@@ -161,6 +177,7 @@ class MeetingFolder:
         self.header = header
         self.header_path = path / HEADER
         self.journal_path = path / JOURNAL
+        self.unsaved_path = path / "unsaved.jsonl"
         self.final_path = path / "final.json"
         self.state_path = path / "state.json"
         self.audio_path = path / "audio"
@@ -205,13 +222,19 @@ class MeetingFolder:
         return self.audio_path / f"{take.number:05}.flac"
 
     def read_journal(self) -> Journal:
-        if not self.journal_path.exists():
-            return Journal(is_damaged=True)
-        with self.journal_path.open("rb") as file:
-            journal = Journal.parse(file)
+        journal = Journal.parse([*_read_lines(self.journal_path), *_read_lines(self.unsaved_path)])
         if journal.num_damaged:
             logger.warning("%s: skipped %d damaged lines", self.journal_path, journal.num_damaged)
         return journal
+
+    def reserve_space(self) -> None:
+        write_files({self.unsaved_path: b" " * _RESERVED_BYTES})
+
+    def note_unsaved(self, records: Iterable[Record]) -> None:
+        """Say what the journal could not take. This overwrites in place, as a full disk allows."""
+        with self.unsaved_path.open("r+b") as file:
+            file.write(b"".join(map(encode, records)).ljust(_RESERVED_BYTES))
+            sync(file)
 
     def read_final(self) -> MeetingTranscript | None:
         if (file := _load(self.final_path, FinalFile)) is None:

@@ -8,7 +8,19 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter, ValidationError
 
 from ...core.transcript import EVERYONE, Gap, Speaker, Utterance
-from .schema import Attendance, Cause, Ended, LiveModel, Missed, Record, Said, Stored, Switch, Take
+from .schema import (
+    Attendance,
+    Cause,
+    Ended,
+    LiveModel,
+    Missed,
+    Record,
+    Said,
+    Stored,
+    Switch,
+    Take,
+    Typed,
+)
 
 _records: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
 
@@ -42,6 +54,7 @@ class Journal:
     takes: list[Take] = field(default_factory=list)
     finals: list[Utterance] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
+    chat: list[Utterance] = field(default_factory=list)
     model: str | None = None
     end_s: float = 0.0
     lost: list[Gap] = field(default_factory=list)
@@ -89,7 +102,13 @@ class Journal:
             case Said():
                 self.finals.append(record.to_utterance(f"live-{len(self.finals)}"))
             case Missed(type="lost"):
+                # An outage is journalled again as it grows.
+                key = record.track, record.start_s
+                self.lost = [gap for gap in self.lost if (gap.track, gap.start_s) != key]
                 self.lost.append(record.to_gap())
+            case Typed(identity=identity, text=text, at_s=at_s):
+                speaker = Speaker(identity, self.names.get(identity, identity))
+                self.chat.append(Utterance(f"typed-{len(self.chat)}", speaker, text, at_s, at_s))
             case Missed():
                 self.gaps.append(record.to_gap())
             case Switch() if record.cause in _REASONS:
@@ -100,7 +119,7 @@ class Journal:
                 self.model = record.name
             case Ended():
                 self.has_ended = True
-        if isinstance(record, Attendance | Switch | Ended):
+        if isinstance(record, Attendance | Switch | Typed | Ended):
             self.end_s = max(self.end_s, record.at_s)
         elif isinstance(record, Said | Missed):
             self.end_s = max(self.end_s, record.end_s)

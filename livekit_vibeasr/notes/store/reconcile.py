@@ -33,7 +33,7 @@ def read_recording(meeting: MeetingFolder) -> tuple[Journal, RecordedAudio]:
     journal.end_s = max(journal.end_s, recording.end_s)
     if not journal.has_ended:
         # A kill leaves the last takes open. If they were closed, the journal once had an end.
-        was_killed = recording.is_open_at_end or not recording.tracks
+        was_killed = recording.is_open_at_end or journal.disk_failed or not recording.tracks
         journal.is_damaged |= not was_killed
         if journal.is_damaged:
             heard = Spans(span for track in recording.tracks for span in recording.spans(track))

@@ -54,6 +54,7 @@ class Header(Stored):
     minutes_style: str | None = None
     keep_audio_days: Annotated[float, Field(ge=0)] | None = None
     has_webhook: bool = False
+    caller_salt: str | None = None
 
 
 class HeaderCopy(Stored):
@@ -169,6 +170,15 @@ class Switch(Stored):
     identity: str | None = None
 
 
+class Typed(Stored):
+    """A message in the room's chat."""
+
+    type: Literal["typed"] = "typed"
+    at_s: Seconds
+    identity: str
+    text: str
+
+
 class LiveModel(Stored):
     type: Literal["model"] = "model"
     name: str
@@ -179,7 +189,7 @@ class Ended(Stored):
     at_s: Seconds
 
 
-Record = HeaderCopy | Attendance | Take | Said | Missed | Switch | LiveModel | Ended
+Record = HeaderCopy | Attendance | Take | Said | Missed | Switch | Typed | LiveModel | Ended
 
 
 class FinalFile(Stored):

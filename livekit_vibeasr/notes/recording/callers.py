@@ -1,0 +1,36 @@
+"""Keeps phone numbers out of a meeting's folder, and so out of its minutes and its webhook."""
+
+import hmac
+import re
+
+from livekit import rtc
+
+from ...room.participants import PHONE_NUMBER, is_caller
+
+# LiveKit names a caller's room like "call_+15551234567_Xy3", and some trunks leave out the plus.
+_NUMBER_IN_ROOM_NAME = re.compile(r"\+\d{7,15}|(?<=_)\d{10,15}(?=_)")
+
+
+def without_number(room_name: str) -> str:
+    return _NUMBER_IN_ROOM_NAME.sub("caller", room_name)
+
+
+class CallerAliases:
+    """Gives a caller whose identity has a number another one, the same each time they call back.
+
+    Args:
+        salt: The meeting's own, so that an alias cannot be traced by trying every number.
+    """
+
+    def __init__(self, room: rtc.Room, salt: str) -> None:
+        self._room = room
+        self._salt = salt.encode()
+        self._aliases: dict[str, str] = {}
+
+    def __call__(self, identity: str) -> str:
+        if identity not in self._aliases and (who := self._room.remote_participants.get(identity)):
+            self._aliases[identity] = identity
+            if is_caller(who) and PHONE_NUMBER.search(identity):
+                digest = hmac.new(self._salt, identity.encode(), "sha256").hexdigest()
+                self._aliases[identity] = f"caller-{digest[:8]}"
+        return self._aliases.get(identity, identity)

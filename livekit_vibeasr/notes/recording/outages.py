@@ -1,0 +1,208 @@
+"""Notices when the note-taker cannot hear, and journals each such stretch as a gap.
+
+A track goes on giving silence while LiveKit is away, so the audio itself does not show an outage.
+"""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from time import monotonic
+
+from livekit import rtc
+from livekit.agents.utils import aio
+
+from ...core.transcript import EVERYONE, Gap, Span, Speaker
+from .recorder import Recorder
+from .tap import Tap
+
+logger = logging.getLogger(__name__)
+
+AWAY = "the connection to LiveKit was lost"
+GONE = "the connection to LiveKit was lost for good, so anything said later is missing too"
+REMOVED = "the note-taker was removed from the room, so anything said later is missing"
+NOT_BACK = "they had not yet reconnected to LiveKit"
+STOPPED = "the note-taker's process was stopped, or starved of CPU time"
+
+POLL_S = 0.4
+SILENT_POLLS = 3
+"""LiveKit is away once this many polls in a row find that no packet has come, even to a probe."""
+RETURN_S = 30.0
+"""Someone who is not back this long after an outage has left."""
+STOPPED_S = 3.0
+"""WebRTC's buffers hold about this much audio, so a shorter stop only delays it."""
+
+_JOURNAL_EVERY_S = 2.0
+_NOTICED_WITHIN_S = 1.5
+"""How long one person can go unheard before the listener knows."""
+_PROBE_TOPIC = "vibeasr.probe"
+_ORDINARY_ENDS = (
+    rtc.DisconnectReason.CLIENT_INITIATED,
+    rtc.DisconnectReason.ROOM_DELETED,
+    rtc.DisconnectReason.ROOM_CLOSED,
+)
+
+
+class StopTap(Tap):
+    """Journals the times at which the whole process stood still.
+
+    It watches from a thread, because a blocked event loop loses nothing: frames wait for it.
+    """
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder)
+        self._loop = asyncio.get_running_loop()
+        self._closing = threading.Event()
+        self._stops: deque[Span] = deque()
+        self._thread = threading.Thread(target=self._watch, name="vibeasr-stops", daemon=True)
+        self._thread.start()
+
+    async def aclose(self) -> None:
+        self._closing.set()
+        await asyncio.to_thread(self._thread.join)
+        self._journal()
+
+    def _watch(self) -> None:
+        last, woke = False, monotonic()
+        while not (last or self._loop.is_closed()):
+            last = self._closing.wait(POLL_S)
+            slept, woke = woke, monotonic()
+            if woke - slept > STOPPED_S:
+                now_s = self._recorder.now_s
+                self._stops.append(Span(now_s - (woke - slept), now_s))
+                self._loop.call_soon_threadsafe(self._journal)
+
+    def _journal(self) -> None:
+        while self._stops:
+            stop = self._stops.popleft()
+            logger.warning("%.0f s are not recorded, as %s", stop.duration_s, STOPPED)
+            self._recorder.add_outage(Gap(EVERYONE, *stop, "", STOPPED))
+
+
+class OutageTap(Tap):
+    """Journals the times at which a room, or someone in it, could not be heard.
+
+    A gap is journalled again as it grows, so that a kill leaves most of it on disk.
+
+    Args:
+        unheard: Returns who cannot be heard although LiveKit is there, and why.
+        on_unheard: Called with each such identity and reason, when it begins.
+    """
+
+    def __init__(
+        self,
+        room: rtc.Room,
+        recorder: Recorder,
+        unheard: Callable[[], Mapping[str, str]],
+        on_unheard: Callable[[str, str], None],
+    ) -> None:
+        super().__init__(recorder)
+        self._room = room
+        self._unheard = unheard
+        self._on_unheard = on_unheard
+        self._gaps: dict[str, Gap] = {}
+        self._polled_s = self._answered_s = recorder.now_s
+        self._num_bytes = 0
+        self._silent_polls = 0
+        self._reconnecting = False
+        self._ending: str | None = None
+        self._heard: set[str] = set()
+        self._expected_until_s = 0.0
+        self._on(room, "reconnecting", self._on_reconnecting)
+        self._on(room, "reconnected", self._on_reconnected)
+        self._on(room, "disconnected", self._on_disconnected)
+        self._task = asyncio.create_task(self._watch())
+
+    async def aclose(self) -> None:
+        await super().aclose()
+        await aio.cancel_and_wait(self._task)
+        if EVERYONE.identity in self._gaps:
+            self._update({EVERYONE.identity: self._ending or GONE})
+        self._update({})
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_S)
+            with self.guard():
+                if self._room.isconnected() and not self._reconnecting:
+                    await self._poll_server()
+                self._update(self._reasons())
+            self._polled_s = self._recorder.now_s
+
+    async def _poll_server(self) -> None:
+        """The SDK takes many seconds to notice that a server has stopped answering."""
+        with contextlib.suppress(TimeoutError, RuntimeError, rtc.participant.PublishDataError):
+            async with asyncio.timeout(2 * POLL_S):
+                num_bytes = _bytes_received(await self._room.get_rtc_stats())
+                if num_bytes != self._num_bytes or not self._room.remote_participants:
+                    self._num_bytes, self._silent_polls = num_bytes, 0
+                    self._answered_s = self._polled_s
+                    return
+                # A room in which all are muted sends nothing, but its server acknowledges data.
+                self._silent_polls += 1
+                me = self._room.local_participant
+                await me.publish_data(
+                    b"?", destination_identities=[me.identity], topic=_PROBE_TOPIC
+                )
+
+    def _reasons(self) -> dict[str, str]:
+        """Return who cannot be heard now, and why."""
+        now_s = self._recorder.now_s
+        if self._ending or self._reconnecting or self._silent_polls >= SILENT_POLLS:
+            self._expected_until_s = now_s + RETURN_S
+            return {EVERYONE.identity: self._ending or AWAY}
+        heard = {
+            identity
+            for identity, participant in self._room.remote_participants.items()
+            for publication in participant.track_publications.values()
+            if publication.kind == rtc.TrackKind.KIND_AUDIO and publication.track
+        }
+        not_back = self._heard - heard if now_s < self._expected_until_s else set()
+        if not not_back:
+            self._heard, self._expected_until_s = heard, 0.0
+        unheard = self._unheard()
+        for identity in unheard.keys() - self._gaps.keys():
+            self._on_unheard(identity, unheard[identity])
+        return {**dict.fromkeys(filter(self._recorder.knows, not_back), NOT_BACK), **unheard}
+
+    def _update(self, reasons: Mapping[str, str]) -> None:
+        """Open a gap for each new reason, extend those that go on, and close the others."""
+        now_s = self._recorder.now_s
+        for identity, gap in list(self._gaps.items()):
+            reason = reasons.get(identity)
+            if reason != gap.reason or now_s - gap.end_s >= _JOURNAL_EVERY_S:
+                self._gaps[identity] = replace(gap, end_s=now_s, reason=reason or gap.reason)
+                self._recorder.add_outage(self._gaps[identity])
+            if reason is None:
+                del self._gaps[identity]
+        for identity in reasons.keys() - self._gaps.keys():
+            start_s = self._polled_s - _NOTICED_WITHIN_S if identity else self._answered_s
+            gap = Gap(Speaker(identity, ""), start_s, now_s, "", reasons[identity])
+            logger.warning(
+                "%s is not recorded, as %s", "Someone" if identity else "The room", gap.reason
+            )
+            self._gaps[identity] = gap
+            self._recorder.add_outage(gap)
+
+    def _on_reconnecting(self) -> None:
+        self._reconnecting = True
+        self._update(self._reasons())
+
+    def _on_reconnected(self) -> None:
+        self._reconnecting, self._silent_polls = False, 0
+
+    def _on_disconnected(self, reason: rtc.DisconnectReason.ValueType) -> None:
+        if reason == rtc.DisconnectReason.PARTICIPANT_REMOVED:
+            self._ending = REMOVED
+        elif reason not in _ORDINARY_ENDS or EVERYONE.identity in self._gaps:
+            self._ending = GONE
+        self._task.cancel()
+        self._update({EVERYONE.identity: self._ending} if self._ending else {})
+
+
+def _bytes_received(stats: rtc.RtcStats) -> int:
+    both = (*stats.publisher_stats, *stats.subscriber_stats)
+    return sum(e.transport.transport.bytes_received for e in both if e.HasField("transport"))
