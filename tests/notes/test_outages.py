@@ -68,7 +68,7 @@ async def test_after_a_reconnect_each_person_has_a_gap_until_they_are_back(meeti
     back_s = listener.now_s
     await stage.join("ana")
 
-    everyone, ana = (await taker.write_minutes()).gaps
+    ana, everyone = sorted((await taker.write_minutes()).gaps, key=lambda gap: not gap.speaker_id)
 
     assert (everyone.reason, ana.speaker_id) == (outages.AWAY, "ana")
     assert ana.start_s <= everyone.end_s < back_s <= ana.end_s

@@ -1,6 +1,7 @@
 """The meeting format."""
 
 import json
+import os
 import resource
 import shutil
 import stat
@@ -256,16 +257,16 @@ def test_an_audio_file_cut_at_any_point_gives_what_it_has(tmp_path):
         assert flac.count_samples(path) == len(heard) >= size // 2 - to_samples(0.25)
 
 
-def test_a_thousand_tracks_are_read_with_few_files_open(tmp_path, monkeypatch):
+def test_hundreds_of_tracks_are_read_with_few_files_open(tmp_path, monkeypatch):
     monkeypatch.setattr(takes, "sync", lambda _: None)
-    tracks = [TrackKey("ana", str(number)) for number in range(1100)]
+    tracks = [TrackKey("ana", str(number)) for number in range(300)]
     blocks = [takes.TrackBlock(e, to_samples(int(e.id)), NOISE[:5000]) for e in tracks]
     reader, limits = (
         AudioReader(write(tmp_path, blocks)),
         resource.getrlimit(resource.RLIMIT_NOFILE),
     )
 
-    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limits[1]))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/dev/fd")) + 200, limits[1]))
     try:
         heard = [reader.read(track, int(track.id), int(track.id) + 0.05) for track in tracks]
     finally:

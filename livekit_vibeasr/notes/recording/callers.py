@@ -28,9 +28,11 @@ class CallerAliases:
         self._aliases: dict[str, str] = {}
 
     def __call__(self, identity: str) -> str:
-        if identity not in self._aliases and (who := self._room.remote_participants.get(identity)):
-            self._aliases[identity] = identity
-            if is_caller(who) and PHONE_NUMBER.search(identity):
-                digest = hmac.new(self._salt, identity.encode(), "sha256").hexdigest()
-                self._aliases[identity] = f"caller-{digest[:8]}"
-        return self._aliases.get(identity, identity)
+        if identity not in self._aliases:
+            who = self._room.remote_participants.get(identity)
+            # Someone who has just left no longer has a kind, so their identity alone decides.
+            on_phone = is_caller(who) if who else identity != without_number(identity)
+            digest = hmac.new(self._salt, identity.encode(errors="replace"), "sha256").hexdigest()
+            is_hidden = on_phone and PHONE_NUMBER.search(identity)
+            self._aliases[identity] = f"caller-{digest[:8]}" if is_hidden else identity
+        return self._aliases[identity]
