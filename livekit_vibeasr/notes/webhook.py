@@ -12,7 +12,7 @@ from .minutes import Minutes
 
 RETRY_S = (1.0, 5.0, 20.0)
 SIGNATURE_HEADER = "X-VibeASR-Signature"
-MEETING_HEADER = "X-VibeASR-MeetingFolder"
+MEETING_HEADER = "X-VibeASR-Meeting"
 
 
 class Undelivered(ConnectionError):

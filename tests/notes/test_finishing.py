@@ -149,7 +149,7 @@ async def test_a_callback_and_a_signed_webhook_get_the_metadata(
     assert vibeasr.Minutes.model_validate_json(body) == minutes
     assert b'"words"' not in body
     assert headers["X-VibeASR-Signature"] == f"sha256={hmac.new(b's', body, 'sha256').hexdigest()}"
-    assert headers["X-VibeASR-MeetingFolder"] == taker.folder.name
+    assert headers["X-VibeASR-Meeting"] == taker.folder.name
 
 
 async def test_minutes_that_a_webhook_missed_are_sent_later_and_once(
