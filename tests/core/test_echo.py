@@ -232,6 +232,15 @@ def room(data):
     return compose(read_clips(data / "speech/read-english"), seed=100, turns_each=1)
 
 
+def test_real_bleed_stays_removed_while_it_sinks_into_the_noise(data):
+    paths = sorted((data / "speech/headsets").glob("EN2002b-1413.*"))
+    tracks = dict(zip(["listener", "speaker"], (to_pcm(read_audio(p)) for p in paths), strict=True))
+
+    cleaned = remove_echo(tracks)
+
+    assert ratio_db(cleaned["listener"], tracks["listener"], span(6, 8)) < -3
+
+
 def test_real_voices_with_no_echo_are_untouched(room):
     tracks = room.with_quiet(room.speakers[1]).tracks()
 

@@ -30,6 +30,7 @@ _MATCH = 0.08  # the vote of a block that is mostly echo
 _LEVELLING = 5  # matches that set a leak's level: the first may hold a mere sliver of an onset
 _CARRIES = 400  # a voice 26 dB over another track's noise would be heard there, if it leaked
 _DOUBLE_TALK = 6.0
+_CLEAR_OF_NOISE = 10  # a headset's bleed is often below this, where it has lost its likeness
 _TRIAL_BLOCKS = 50  # blocks of a voice after which a leak that has not shown is ruled out
 
 _SETTLED = 6  # matches after which a leak is certain enough to predict others from
@@ -103,9 +104,12 @@ class LeakTracker(TrackArrays):
 
         known = self.matches[sources, :, None] > 0
         votes[~known & (heard > _QUIETER * spoken) & (votes > 0)] *= _LOUD_WEIGHT
-        if known.any():  # A mute, or speech that drowns the echo, is no vote against a leak.
+        # A mute is no vote against a leak, and nor is speech or noise that drowns its echo.
+        if known.any():
             sent = history.own[sources][:, _SOURCE_AGE].transpose(0, 2, 1)
-            hidden = (heard > _DOUBLE_TALK * (self.gain[sources] @ sent)) | ~history.live[:, None]
+            expected = self.gain[sources] @ sent
+            hidden = (heard > _DOUBLE_TALK * expected) | ~history.live[:, None]
+            hidden |= expected < _CLEAR_OF_NOISE * history.noise[:, None]
             votes[known & hidden & (votes < 0)] = 0
         return votes
 
