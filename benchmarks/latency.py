@@ -1,9 +1,11 @@
 """Times finals on calls played in real time, beside LiveKit's StreamAdapter on the same server.
 
-    python -m benchmarks.latency DIR [--calls N]
+    python -m benchmarks.latency DIR [--seconds S]
 
 DIR holds `<session>.<speaker>.flac`. The server is VIBEASR_URL, or else one is started. Both
 tracks of a call play at once. The end of speech is where LiveKit's VAD puts it, for both systems.
+It also compares the final after 3 s of unbroken speech with that after 18 s. The default run
+takes under 5 minutes.
 """
 
 import argparse
@@ -12,6 +14,7 @@ import bisect
 import itertools
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +22,15 @@ from livekit.agents import inference, stt, vad
 
 from benchmarks.instant import instant_server
 from livekit_vibeasr import STT, private_server
-from livekit_vibeasr.core.audio import Pcm, to_samples
+from livekit_vibeasr.client.speech import find_speech
+from livekit_vibeasr.client.vad import DefaultVAD
+from livekit_vibeasr.core.audio import Pcm, to_samples, to_seconds
 from livekit_vibeasr.media import read_audio
 from tests.support.tones import frames, silence
 
 ENDPOINT_S = 0.5
 FRAME_S = 0.02
+SHORT_S, LONG_S, REPEATS = 3, 18, 3
 FINAL = stt.SpeechEventType.FINAL_TRANSCRIPT
 
 
@@ -86,6 +92,43 @@ async def compare(calls: list[list[Pcm]]) -> None:
         report(f"End of speech to final, {name}", seconds)
     ours, theirs = (np.median(seconds) for seconds in measured.values())
     print(f"Ratio of the medians: {ours / theirs:.2f}")
+    late_s = np.percentile(measured["vibeasr.STT"], 95) - ENDPOINT_S
+    print(f"Our p95, after the endpoint: {1000 * late_s:.0f} ms", flush=True)
+
+
+async def without_pauses(tracks: list[Pcm]) -> Pcm:
+    """Join the tracks' runs of speech, leaving out the short ones, at which a VAD may falter."""
+    runs = []
+    for pcm in tracks:
+        for stretch in await find_speech([(0, pcm)], DefaultVAD(), ENDPOINT_S):
+            spans = (span for span in stretch.speech if span.duration_s > 1)
+            runs += [pcm[to_samples(start_s) : to_samples(end_s)] for start_s, end_s in spans]
+    return np.concatenate(runs)
+
+
+async def compare_lengths(speech: Pcm) -> None:
+    """Each short utterance is the end of a long one, so that both stop on the same sound."""
+    measured = defaultdict(list)
+    for number in range(1, REPEATS + 1):
+        end = to_samples(number * LONG_S)
+        for length_s in SHORT_S, LONG_S:
+            pcm = np.concatenate(
+                [silence(0.3), speech[end - to_samples(length_s) : end], silence(1)]
+            )
+            seconds = await delays(STT(endpoint_s=ENDPOINT_S), pcm, await ends_of_speech(pcm))
+            if len(seconds) == 1:  # Otherwise the VAD found a break after all.
+                measured[length_s] += seconds
+    for length_s in SHORT_S, LONG_S:
+        report(f"End of speech to final, after {length_s} s", measured[length_s])
+    ratio = np.median(measured[LONG_S]) / np.median(measured[SHORT_S])
+    print(f"Ratio of {LONG_S} s to {SHORT_S} s: {ratio:.2f}", flush=True)
+
+
+def first_seconds(calls: list[list[Pcm]], seconds: float) -> Iterator[list[Pcm]]:
+    for tracks in calls:
+        if seconds > 0:
+            yield [np.concatenate([pcm[: to_samples(seconds)], silence(1)]) for pcm in tracks]
+        seconds -= to_seconds(len(tracks[0]))
 
 
 async def time_flushes(url: str, pcm: Pcm) -> None:
@@ -93,7 +136,7 @@ async def time_flushes(url: str, pcm: Pcm) -> None:
     seconds = []
     ends = [to_samples(end_s - 0.1) for end_s in await ends_of_speech(pcm) if end_s > 1]
     async with STT(url=url).stream() as stream:
-        for end in itertools.islice(itertools.cycle(ends), 60):
+        for end in itertools.islice(itertools.cycle(ends), 20):
             await speak(stream, pcm[end - to_samples(0.7) : end], time.monotonic())
             flushed = time.monotonic()
             stream.flush()
@@ -112,16 +155,18 @@ def report(title: str, seconds: list[float]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--calls", type=int)
+    parser.add_argument("--seconds", type=float, default=80, help="of calls, for each system")
     options = parser.parse_args()
     sessions = defaultdict(list)
     for path in sorted(options.folder.glob("*.flac")):
-        sessions[path.name.split(".")[0]].append(np.concatenate([*read_audio(path), silence(2)]))
-    calls = list(sessions.values())[: options.calls]
+        sessions[path.name.split(".")[0]].append(np.concatenate(list(read_audio(path))))
+    calls = list(sessions.values())
     with instant_server() as url:
         asyncio.run(time_flushes(url, calls[0][0]))
     with private_server():
-        asyncio.run(compare(calls))
+        asyncio.run(compare(list(first_seconds(calls, options.seconds))))
+        speech = asyncio.run(without_pauses([pcm for tracks in calls for pcm in tracks]))
+        asyncio.run(compare_lengths(speech))
 
 
 if __name__ == "__main__":
