@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,7 @@ class FilePlayback:
             check_unused(self.folder)
         with server:
             stt = STT(url=url, interim_results=self.realtime, **stt_options)
+            stt.options = replace(stt.options, whole_utterances=not self.realtime)
             try:
                 # Each track would log its own gaps and errors. This class reports them once.
                 with terminal.muting(track_logger):

@@ -136,7 +136,9 @@ class TranscriptAssembler:
                 kind=kind,
                 ends_turn=False,
                 words=tuple(
-                    TimedWord(word.text, to_seconds(word.start), to_seconds(word.end))
+                    TimedWord(
+                        word.text, to_seconds(word.start), to_seconds(word.end), word.confidence
+                    )
                     for segment in segments
                     for word in segment.words or ()
                 ),

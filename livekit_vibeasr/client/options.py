@@ -21,14 +21,17 @@ class Options:
     """The settings that `STT` documents, and those that a room or a recording adds.
 
     Attributes:
+        language_given: Otherwise `language` only names the text, and the model may choose any.
         hints: Keyterms from a session or a room. They come after the user's own `keyterms`.
         recorded: The audio is not live, so the server may put other streams first.
         presegmented: With no VAD, the audio is all speech, and a flush ends each utterance.
+        whole_utterances: The model is to read each utterance in one go, however long that takes.
     """
 
     endpoint: Endpoint
     vad: VAD | None
     language: str | None = None
+    language_given: bool = True
     keyterms: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()
     shared_mic: bool = False
@@ -37,6 +40,7 @@ class Options:
     interims: bool = True
     recorded: bool = False
     presegmented: bool = False
+    whole_utterances: bool = False
     endpoint_s: float = 0.5
     replacements: Replacements = ()
     numerals: bool = False
@@ -68,12 +72,14 @@ class Options:
     def opening(self) -> Open:
         return Open(
             keyterms=tidy_keyterms([*self.keyterms, *filter(_fits, self.hints)])[:MAX_KEYTERMS],
-            language=self.language,
+            language=self.language if self.language_given else None,
             shared_mic=self.shared_mic,
             keep_context=self.keep_context,
             cadence="continuous" if self.is_continuous else "utterance",
             interims=self.interims,
             recorded=self.recorded,
+            # Voices are told apart within what the model has read in one go.
+            settle_early=not (self.whole_utterances or self.is_continuous or self.shared_mic),
         )
 
 

@@ -3,12 +3,16 @@
 Invariants:
 
 1. Each stretch of speech ends exactly once, as a final or as a `Gap`. Only a stretch that is cut
-   by a full buffer or a failing model ends in parts, and then each part ends once.
+   by a full buffer, or on part of which the model fails or writes nothing, ends in parts, and
+   then each part ends once.
 2. An utterance's audio is kept until the server has answered for it, so that a new connection can
-   replay it. The server holds nothing else that matters.
+   replay it. So are the last seconds of answered speech, if the model hears them as context.
+   The server holds nothing else that matters.
 3. Utterances are sent and answered in order, so an answer is always for the oldest.
 4. Each flush gets one `Flushed`, after the finals of all the speech before it.
 5. The buffer is bounded. When it is full the oldest speech is kept, and new speech is a gap.
+6. Whatever the server answers, speech ends with words or as a `Gap`, by the rule in
+   `core/coverage.py`. Where a result has no words, those of an earlier result stand.
 
 Transitions of an utterance:
 
@@ -21,8 +25,9 @@ Transitions of an utterance:
     open       an interim or a preflight     open        Revision
     open       its boundary                  closed      Commit is sent
     any        a chunk                       the same    Revision; its audio is let go
-    closed     its final                     (ended)     Revision, Flushed, SpeechEnded
-    any        a new connection              the same    its audio is sent again
+    closed     its final                     (ended)     Gap for any wordless speech; Revision,
+                                                         Flushed, SpeechEnded
+    any        a new connection              the same    the context and its audio are sent again
     oldest     the model fails on it twice   (ended)     Gap
     any        `abandon`                     (ended)     Gap
 
@@ -31,9 +36,11 @@ Positions are sample offsets on the stream's clock.
 """
 
 import itertools
+import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from ..core import coverage
 from ..core.audio import Tape, to_samples, to_seconds
 from ..core.endpointing import FORCED_CUT_S, Boundary, TurnEvidence, turn_ends_in_s
 from ..core.protocol import (
@@ -42,12 +49,16 @@ from ..core.protocol import (
     Audio,
     Commit,
     Drain,
+    ModelInfo,
     Preflight,
     Ready,
     Result,
+    Segment,
     ServerMessage,
+    SpeechRanges,
+    join_text,
 )
-from ..core.transcript import Speaker
+from ..core.transcript import NO_WORDS, Spans, Speaker
 from ..core.voices import VoiceTracker
 from .assembler import TranscriptAssembler
 from .events import Connected, Event, Flushed, Usage
@@ -71,6 +82,9 @@ class _Pending:
 
     Attributes:
         flushes: How many flushes its final answers.
+        speech: When the VAD heard speech in it.
+        text: The latest text of the audio in `tape`.
+        had_words: Some result for it has had words.
     """
 
     id: int
@@ -83,6 +97,13 @@ class _Pending:
     flushes: int = 0
     failures: int = 0
     replayed: bool = False
+    speech: Spans = field(default_factory=Spans)
+    text: list[Segment] = field(default_factory=list)
+    had_words: bool = False
+
+    @property
+    def speech_ranges(self) -> SpeechRanges:
+        return tuple((to_samples(start_s), to_samples(end_s)) for start_s, end_s in self.speech)
 
 
 @dataclass
@@ -92,6 +113,8 @@ class _Cursor:
     Attributes:
         begun: The id of the latest utterance that it has sent any of, up to `offset`.
         leaving: It is to begin no more utterances.
+        context_id: The answered utterance under whose id it sends the context, to be ignored.
+        context: What is still to be sent of that.
     """
 
     begun: int = -1
@@ -101,6 +124,8 @@ class _Cursor:
     num_sent: int = 0
     num_acked: int = 0
     leaving: bool = False
+    context_id: int | None = None
+    context: deque[Audio | Commit] = field(default_factory=deque)
 
 
 class StreamSession:
@@ -122,6 +147,9 @@ class StreamSession:
         self._dropping: range | None = None
         self._ids = itertools.count()
         self._cursor = _Cursor()
+        self._model: ModelInfo | None = None
+        self._context = Tape()
+        self._context_id = 0
 
     @property
     def is_idle(self) -> bool:
@@ -162,6 +190,11 @@ class StreamSession:
             utterance.tape.append(audio.pcm)
             utterance.speech_end = max(utterance.speech_start, audio.speech_end)
             utterance.paused = audio.paused
+            if not self._continuous:
+                start_s = to_seconds(utterance.speech_start)
+                utterance.speech = Spans(
+                    audio.speech.within(start_s, to_seconds(utterance.tape.end))
+                )
             utterance.boundary, utterance.closed_at_s = audio.boundary, now_s
             self._notice_speech()
         elif self._dropping is not None:
@@ -179,7 +212,8 @@ class StreamSession:
 
     def connected(self, ready: Ready, voices: VoiceTracker | None, now_s: float) -> None:
         """Start over on a new connection. `voices` is given for a shared microphone."""
-        self._cursor = _Cursor()
+        self._cursor, self._model = _Cursor(), ready.model
+        self._replay_context(ready.model)
         for utterance in self._pending:
             if utterance.boundary and now_s - utterance.closed_at_s > REPLAYED_AFTER_S:
                 utterance.replayed = True
@@ -192,6 +226,8 @@ class StreamSession:
 
     def next_message(self) -> Audio | Preflight | Commit | None:
         cursor = self._cursor
+        if cursor.context:
+            return cursor.context.popleft()
         ahead = itertools.islice(self._pending, MAX_COMMITS_AHEAD)
         utterance = next((each for each in ahead if each.id > cursor.committed), None)
         if utterance is None or (cursor.leaving and utterance.id > cursor.begun):
@@ -203,10 +239,10 @@ class StreamSession:
             return self._next_audio(utterance, min(unsent, MAX_PACKET_SAMPLES))
         if utterance.boundary:
             cursor.committed = utterance.id
-            return Commit(utterance=utterance.id)
+            return Commit(utterance=utterance.id, speech=utterance.speech_ranges)
         if utterance.paused and cursor.preflighted_at != cursor.offset:
             cursor.preflighted_at = cursor.offset
-            return Preflight(utterance=utterance.id)
+            return Preflight(utterance=utterance.id, speech=utterance.speech_ranges)
         return None
 
     def receive(self, message: ServerMessage) -> None:
@@ -216,11 +252,12 @@ class StreamSession:
                 self._cursor.num_acked = samples
             case Drain():
                 self.leave()
-            case Result():
+            case Result(utterance=utterance) if utterance != self._cursor.context_id:
                 self._take_result(message)
 
     def engine_failed(self) -> None:
         """Note that the model failed on the oldest audio, which has ended the connection."""
+        self._context = Tape()  # It may be what the model failed on.
         if not self._pending:
             return
         oldest, longest = self._pending[0], to_samples(FORCED_CUT_S[1])
@@ -237,12 +274,14 @@ class StreamSession:
         else:
             self._give_up(reason)
 
-    def abandon(self, reason: str) -> None:
-        """Report all the speech that has no final as gaps."""
+    def abandon(self, reason: str, unjudged: range = range(0)) -> None:
+        """Report as gaps all the speech that has no final, and the audio that no VAD has heard."""
         while self._pending:
             self._give_up(reason)
         if self._dropping is not None:
             self._stop_dropping()
+        if unjudged:
+            self._text.gap(unjudged.start, unjudged.stop, reason)
 
     @property
     def _open(self) -> _Pending | None:
@@ -273,6 +312,23 @@ class StreamSession:
         if self._pending and not self._continuous:
             self._text.start_speech(self._pending[0].speech_start)
 
+    def _replay_context(self, model: ModelInfo) -> None:
+        tape, cursor = self._context, self._cursor
+        if model.context_samples and len(tape):
+            cursor.context_id, cursor.num_sent = self._context_id, len(tape)
+            cursor.context += (
+                Audio(self._context_id, start, tape.read(start, start + MAX_PACKET_SAMPLES))
+                for start in range(tape.start, tape.end, MAX_PACKET_SAMPLES)
+            )
+            cursor.context.append(Commit(utterance=self._context_id))
+
+    def _keep_as_context(self, utterance: _Pending) -> None:
+        limit = min(self._model.context_samples if self._model else 0, MAX_UNACKED_SAMPLES)
+        tape = utterance.tape
+        self._context.append(tape.read(tape.end - limit, tape.end))
+        self._context.forget_before(self._context.end - limit)
+        self._context_id = utterance.id
+
     def _next_audio(self, utterance: _Pending, num_samples: int) -> Audio | None:
         cursor = self._cursor
         if cursor.num_sent + num_samples - cursor.num_acked > MAX_UNACKED_SAMPLES:
@@ -290,8 +346,12 @@ class StreamSession:
             raise ValueError(f"the answer to utterance {result.utterance} is for other audio")
         if result.kind == "final" and utterance.id > self._cursor.committed:
             raise ValueError(f"utterance {result.utterance} got a final before it had ended")
+        result = self._with_earlier_words(utterance, result)
         spoken = self._text.attribute(result, utterance.speech_start, utterance.speech_end)
         if result.kind == "final":
+            self._report_wordless(utterance, [segment for _, segment in spoken])
+            if spoken:
+                self._keep_as_context(utterance)
             self._text.extend(spoken)
             self._end_oldest()
         elif result.kind == "chunk":
@@ -305,6 +365,29 @@ class StreamSession:
             self._text.revise("preflight" if stands else "interim", spoken, utterance.replayed)
         if result.kind in ("chunk", "final"):
             self._events.append(Usage(to_seconds(result.end - result.start)))
+
+    def _with_earlier_words(self, utterance: _Pending, result: Result) -> Result:
+        """Keep the words of earlier results for any speech in which this one has none."""
+        start_s, end_s = to_seconds(result.start), to_seconds(result.end)
+        segments, speech = list(result.segments), utterance.speech
+        if self._continuous and self._model and self._model.word_times:
+            # Without a VAD, only the earlier words show where there is speech.
+            speech = Spans(coverage.written_spans(utterance.text), coverage.REACH_S)
+        speech = Spans(speech.within(start_s, end_s))
+        for hole in coverage.wordless(speech, coverage.written_spans(segments)):
+            segments = coverage.fill(segments, hole, utterance.text)
+        # After a reconnect or a chunk, a result can end before the text that was heard.
+        utterance.text = [*segments, *coverage.clip(utterance.text, end_s, math.inf)]
+        utterance.had_words |= bool(join_text(segments))
+        return result.model_copy(update={"segments": tuple(segments)})
+
+    def _report_wordless(self, utterance: _Pending, segments: list[Segment]) -> None:
+        """However short an utterance is, it is a gap if it was shown with words and has none."""
+        written = coverage.written_spans(segments)
+        withdrawn = utterance.had_words and not written
+        speech = utterance.speech
+        for start_s, end_s in speech.extent if withdrawn else coverage.wordless(speech, written):
+            self._text.gap(to_samples(start_s), to_samples(end_s), NO_WORDS)
 
     def _give_up(self, reason: str) -> None:
         oldest = self._pending[0]

@@ -14,7 +14,7 @@ from livekit.agents.vad import VAD, VADEvent, VADEventType, VADStream
 from ..core import endpointing
 from ..core.audio import SAMPLE_RATE, Pcm, Tape, quietest_point, to_samples, to_seconds
 from ..core.endpointing import Boundary
-from ..core.transcript import Span
+from ..core.transcript import Span, Spans
 from .frames import to_frame
 from .vad import DefaultVAD
 
@@ -27,8 +27,8 @@ MAX_FRAME_SAMPLES = to_samples(0.1)
 
 MAX_UNJUDGED = to_samples(2)
 
-QUIET_PEAK = 64
-"""-54 dBFS. Most silent tracks in a room stay below it, and then the VAD need not run."""
+QUIET_PEAK = 16
+"""-66 dBFS. The VAD need not run below it. A distant speaker can peak at -55."""
 
 CERTAIN = 0.85
 """Silero passes this somewhere in an utterance, and seldom in music that it takes for speech."""
@@ -48,6 +48,7 @@ class SpeechAudio:
         speech_end: Where its speech ends, so far.
         paused: The speaker has been silent since just before the end of the audio.
         boundary: Why the stretch ends here. It is None until the last of its audio.
+        pauses: The silences so far between `speech_start` and `speech_end`.
     """
 
     offset: int
@@ -56,10 +57,15 @@ class SpeechAudio:
     speech_end: int
     paused: bool = False
     boundary: Boundary | None = None
+    pauses: tuple[Span, ...] = ()
 
     @property
     def span(self) -> Span:
         return Span(to_seconds(self.speech_start), to_seconds(self.speech_end))
+
+    @property
+    def speech(self) -> Spans:
+        return Spans(Spans(self.pauses).outside(*self.span))
 
 
 @dataclass
@@ -68,6 +74,7 @@ class _Stretch:
     speech_start: int
     speech_end: int
     paused: bool = False
+    pauses: tuple[Span, ...] = ()
 
 
 class Segmenter:
@@ -82,6 +89,11 @@ class Segmenter:
     @property
     def end(self) -> int:
         return self._unsent.end
+
+    @property
+    def sent(self) -> int:
+        """All audio before this has been emitted, or left out as silence."""
+        return self._unsent.start
 
     @property
     def in_speech(self) -> bool:
@@ -105,6 +117,8 @@ class Segmenter:
             length_s = to_seconds(self._unsent.start - stretch.start)
             if endpointing.is_too_long(length_s, at_break=True):
                 self._send(stretch, 0, "length")
+            elif start > stretch.speech_end:
+                stretch.pauses += (Span(to_seconds(stretch.speech_end), to_seconds(start)),)
         if self._stretch:
             self._stretch.paused, self._stretch.speech_end = False, end
         elif end > self._unsent.start:  # The server refuses an utterance without audio.
@@ -164,7 +178,7 @@ class Segmenter:
         if boundary:
             self._stretch = None
         speech = stretch.speech_start, stretch.speech_end
-        self._emit(SpeechAudio(offset, pcm, *speech, stretch.paused, boundary))
+        self._emit(SpeechAudio(offset, pcm, *speech, stretch.paused, boundary, stretch.pauses))
 
 
 @dataclass(frozen=True)
@@ -199,6 +213,7 @@ class SpeechDetector:
         self._flushed = flushed
         self._is_silero = isinstance(vad, DefaultVAD)
         self._quiet_for = 0
+        self._sound_until = 0
         self._certain_at = -1
         self._doubted: range | None = None
         self._input: asyncio.Queue[Pcm | _Break] = asyncio.Queue()
@@ -209,8 +224,10 @@ class SpeechDetector:
         self._endpoint, self._segmenter.endpoint_s = to_samples(endpoint_s), endpoint_s
 
     def push(self, pcm: Pcm) -> None:
+        self.pushed += len(pcm)
+        if not _is_quiet(pcm):
+            self._sound_until = self.pushed
         if not self._stopped:
-            self.pushed += len(pcm)
             for start in range(0, len(pcm), MAX_FRAME_SAMPLES):
                 self._input.put_nowait(pcm[start : start + MAX_FRAME_SAMPLES])
 
@@ -219,12 +236,18 @@ class SpeechDetector:
 
     def jump(self, offset: int) -> None:
         """End any stretch, and take the next audio to start at `offset`."""
+        self.pushed = offset
         if not self._stopped:
-            self.pushed = offset
             self._input.put_nowait(_Break(jump_to=offset))
 
     def end_input(self) -> None:
         self._input.put_nowait(_Break(flush=True, last=True))
+
+    def take_unjudged(self) -> range:
+        """Once `run` has ended, return the sound that it never got to, if a word fits in it."""
+        unjudged = range(max(self.judged, self._segmenter.sent), self._sound_until)
+        self.judged = self.pushed
+        return unjudged if len(unjudged) >= _PAUSE else range(0)
 
     async def wait_for_room(self) -> None:
         while not self._stopped and self.pushed - self.judged > MAX_UNJUDGED:
@@ -292,7 +315,7 @@ class SpeechDetector:
 
     def _stays_quiet(self, pcm: Pcm) -> bool:
         """Whether the quiet has outlasted any utterance, with a second to spare."""
-        quiet = self._is_silero and pcm.min() > -QUIET_PEAK and pcm.max() < QUIET_PEAK
+        quiet = self._is_silero and _is_quiet(pcm)
         self._quiet_for = self._quiet_for + len(pcm) if quiet else 0
         return self._quiet_for > self._endpoint + SAMPLE_RATE
 
@@ -347,6 +370,10 @@ async def find_speech(
     detector.end_input()
     await detector.run()
     return stretches
+
+
+def _is_quiet(pcm: Pcm) -> bool:
+    return bool(pcm.min(initial=0) > -QUIET_PEAK and pcm.max(initial=0) < QUIET_PEAK)
 
 
 def _power(pcm: Pcm) -> float:

@@ -161,7 +161,7 @@ class Transcriber:
         """Stop at once. With a `reason`, unanswered speech is reported as gaps."""
         await aio.cancel_and_wait(self._detecting)
         if reason:
-            self._session.abandon(reason)
+            self._session.abandon(reason, self._detector.take_unjudged())
             self._report()
 
     def _hear(self, audio: SpeechAudio) -> None:
@@ -330,4 +330,4 @@ async def _by_the_second(pcm: Pcm) -> AsyncIterator[tuple[int, Pcm]]:
 
 @cache
 def _warn_of_ignored_keyterms(model: str) -> None:
-    logger.warning("%s takes no keyterms, so yours are ignored: serve VibeVoice to use them", model)
+    logger.warning("%s takes no keyterms, so yours are ignored", model)

@@ -25,6 +25,12 @@ def to_pcm(waveform: Waveform) -> Pcm:
     return np.clip(np.rint(waveform * 32768), -32768, 32767).astype(np.int16)
 
 
+def levelled(audio: Waveform) -> Waveform:
+    """Scale audio to -26 dBFS, the loudness of ordinary speech."""
+    rms = float(np.sqrt(np.square(audio).sum() / max(1, len(audio))))
+    return audio * np.float32(0.05 / rms) if rms else audio
+
+
 class Tape:
     """A moving stretch of one stream's audio, addressed by sample offset."""
 

@@ -4,9 +4,9 @@ Every offset is a count of 24 kHz samples on the client's clock.
 """
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
@@ -33,10 +33,15 @@ MAX_KEYTERM_CHARS = 100
 UNINTELLIGIBLE = "[unintelligible]"
 """Stands in a segment's text for speech that the model could not make out."""
 
+_Offset = Annotated[int, Field(ge=0, lt=2**64)]
 Keyterms = Annotated[
     tuple[Annotated[str, Field(min_length=1, max_length=MAX_KEYTERM_CHARS)], ...],
     Field(max_length=MAX_KEYTERMS),
 ]
+
+MAX_SPEECH_RANGES = 500
+SpeechRanges = Annotated[tuple[tuple[_Offset, _Offset], ...], Field(max_length=MAX_SPEECH_RANGES)]
+"""Where the client's VAD found speech. The server decodes again what gets no words there."""
 
 
 class Message(BaseModel):
@@ -44,7 +49,13 @@ class Message(BaseModel):
 
 
 class Open(Message):
-    """The client's first message. A `recorded` stream is in no hurry, and gives way to others."""
+    """The client's first message.
+
+    Attributes:
+        recorded: The stream is in no hurry, and gives way to others.
+        settle_early: Fix words a few seconds behind the audio, so that a final costs the same
+            after any utterance. Otherwise the model takes the longest windows that it can.
+    """
 
     type: Literal["open"] = "open"
     keyterms: Keyterms = ()
@@ -54,6 +65,7 @@ class Open(Message):
     cadence: Literal["utterance", "continuous"] = "utterance"
     interims: bool = True
     recorded: bool = False
+    settle_early: bool = False
 
     @property
     def keeps_context(self) -> bool:
@@ -88,6 +100,7 @@ class Preflight(Message):
 
     type: Literal["preflight"] = "preflight"
     utterance: int
+    speech: SpeechRanges = ()
 
 
 class Commit(Message):
@@ -95,6 +108,7 @@ class Commit(Message):
 
     type: Literal["commit"] = "commit"
     utterance: int
+    speech: SpeechRanges = ()
 
 
 class SetKeyterms(Message):
@@ -105,11 +119,19 @@ class SetKeyterms(Message):
 
 
 class ModelInfo(Message):
+    """What a model can do.
+
+    Attributes:
+        context_samples: It always hears an utterance after this much of the stream's earlier
+            speech, which a client should therefore send again on a new connection.
+    """
+
     name: str
     languages: tuple[str, ...]
     labels: bool
     word_times: bool
     keyterms: bool
+    context_samples: int = 0
 
 
 class VoiceCalibration(Message):
@@ -150,6 +172,7 @@ class Word(Message):
     text: str
     start: int
     end: int
+    confidence: float | None = Field(default=None, ge=0, le=1)
 
 
 class Segment(Message):
@@ -169,9 +192,16 @@ class Segment(Message):
     embedding: tuple[float, ...] | None = None
     embedded_samples: int | None = Field(default=None, gt=0, lt=2**40)
 
+    @staticmethod
+    def fields_of(words: Sequence[Word]) -> dict[str, Any]:
+        """Return the fields of a segment that holds just these words."""
+        text = "".join(f"{word.text} " for word in words)
+        return {"text": text, "start": words[0].start, "end": words[-1].end, "words": tuple(words)}
+
     def shifted(self, by: int) -> Self:
         words = self.words and tuple(
-            Word(text=word.text, start=word.start + by, end=word.end + by) for word in self.words
+            word.model_copy(update={"start": word.start + by, "end": word.end + by})
+            for word in self.words
         )
         return self.model_copy(
             update={"start": self.start + by, "end": self.end + by, "words": words}

@@ -36,6 +36,11 @@ class Spans:
     def __iter__(self) -> Iterator[Span]:
         return iter(self._spans)
 
+    @property
+    def extent(self) -> list[Span]:
+        """One span from the first time to the last, or none."""
+        return [Span(self._spans[0].start_s, self._spans[-1].end_s)] if self._spans else []
+
     def within(self, start_s: float, end_s: float) -> list[Span]:
         """Return the parts that lie between two times."""
         parts = []
@@ -94,9 +99,17 @@ class TrackKey(NamedTuple):
 
 @dataclass(frozen=True)
 class TimedWord:
+    """`confidence` is the model's probability for the word, if it gives one."""
+
     text: str
     start_s: float
     end_s: float
+    confidence: float | None = None
+
+
+def mean_confidence(words: Iterable[TimedWord]) -> float | None:
+    known = [word.confidence for word in words if word.confidence is not None]
+    return sum(known) / len(known) if known else None
 
 
 @dataclass(frozen=True)
@@ -131,12 +144,21 @@ class Utterance:
         return self.kind == "final"
 
     @property
+    def confidence(self) -> float | None:
+        """The mean of its words' confidence, from 0 to 1, if the model gives any."""
+        return mean_confidence(self.words)
+
+    @property
     def span(self) -> Span:
         return Span(self.start_s, max(self.start_s, self.end_s))
 
     @property
     def track(self) -> TrackKey:
         return TrackKey(self.speaker.identity, self.track_id)
+
+
+NO_WORDS = "the model made out no words in it"
+"""The reason for a `Gap` in which nothing failed, so that trying again later would not help."""
 
 
 @dataclass(frozen=True)

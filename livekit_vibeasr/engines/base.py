@@ -66,6 +66,12 @@ class Decoded:
     segments: tuple[Segment, ...]
     num_samples: int
 
+    def checked_length(self, window: Waveform) -> int:
+        """Return how much of a window was committed. None of it would make its caller loop."""
+        if not 0 < self.num_samples <= len(window):
+            raise RuntimeError(f"the engine committed {self.num_samples} samples of {len(window)}")
+        return self.num_samples
+
 
 class Recognizer(Protocol):
     """One stream's decoding state.

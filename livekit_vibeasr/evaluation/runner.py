@@ -14,7 +14,7 @@ from ..client.servers import Endpoint
 from ..client.transcriber import model_info
 from ..client.vad import DefaultVAD
 from ..core.protocol import ModelInfo
-from ..core.transcript import Gap, Speaker, Utterance
+from ..core.transcript import NO_WORDS, Gap, Speaker, Utterance
 from ..media import read_audio
 from ..notes.minutes import Minutes
 from ..notes.taker import NoteTaker
@@ -59,9 +59,8 @@ class EvalRunner:
         return [each for each in session.languages if each not in self.model.languages]
 
     def why_kept_is_fresh(self, session: Session) -> str | None:
-        # A context holds labels and keyterms, so a model with neither has none.
-        if not (self.model.labels or self.model.keyterms):
-            return f"{self.model.name} has no context to keep"
+        if self.model.context_samples:
+            return f"{self.model.name} always hears the speech before an utterance"
         if session.layout is Layout.SHARED:
             return "a shared microphone always keeps its context"
         return None
@@ -121,6 +120,7 @@ async def _play(listener: RoomListener, session: Session) -> Hypothesis:
     finally:
         await listener.aclose()
     lines = [each for each in utterances if each.is_final]
+    gaps = [gap for gap in gaps if gap.reason != NO_WORDS]  # These are scored, as missed words.
     if gaps and not failure:
         failure = _no_text(gaps[0].start_s, gaps[0].reason)
     return Hypothesis(lines, failure, listener.model)
@@ -128,8 +128,8 @@ async def _play(listener: RoomListener, session: Session) -> Hypothesis:
 
 def _from_minutes(minutes: Minutes) -> Hypothesis:
     failure = minutes.failure
-    if minutes.gaps and not failure:
-        failure = _no_text(minutes.gaps[0].start_s, minutes.gaps[0].reason)
+    if not failure and (gaps := [gap for gap in minutes.gaps if gap.reason != NO_WORDS]):
+        failure = _no_text(gaps[0].start_s, gaps[0].reason)
     lines = [line.utterance for line in minutes.lines]
     return Hypothesis(
         lines, failure, minutes.speech_model, sum(each.live for each in minutes.lines)

@@ -278,7 +278,7 @@ class NoteTaker:
             update={
                 "title": self._header.title or room_name or "Meeting",
                 "started_at": started_at or datetime.fromtimestamp(origin).astimezone(),
-                "language": rewriter.language if rewriter.numerals else options.language,
+                "language": rewriter.language if rewriter.numerals else options.opening.language,
                 "keyterms": options.keyterms,
                 "replace": dict(rewriter.replacements),
                 "numerals": rewriter.numerals,

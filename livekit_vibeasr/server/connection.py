@@ -177,12 +177,12 @@ class Connection:
                         await self.send(Ack(samples=heard))
                     if self._inbox.empty():
                         stream.offer_interim()
-                case Preflight(utterance=utterance):
-                    await stream.preflight(utterance)
-                case Commit(utterance=utterance):
-                    await stream.commit(utterance, received_at)
+                case Preflight(utterance=utterance, speech=speech):
+                    await stream.preflight(utterance, speech)
+                case Commit(utterance=utterance, speech=speech):
+                    await stream.commit(utterance, received_at, speech)
                 case SetKeyterms(keyterms=keyterms):
-                    stream.recognizer.set_keyterms(keyterms)
+                    stream.set_keyterms(keyterms)
                 case Open():
                     raise Refusal("bad_message", "a connection carries one stream: `open` once")
 

@@ -2,14 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from ..core.audio import Tape, Waveform, to_samples, to_seconds, to_waveform
-from ..core.protocol import MAX_UTTERANCE_SAMPLES, Audio, Result, ResultKind, Segment
-from ..engines.base import Decoded, Engine, InterimDropped, Priority, SpeakerEmbedder
+from ..core.protocol import (
+    MAX_UTTERANCE_SAMPLES,
+    Audio,
+    Open,
+    Result,
+    ResultKind,
+    Segment,
+    SpeechRanges,
+)
+from ..core.transcript import Spans
+from ..engines.base import Decoded, Engine, InterimDropped, Priority, Recognizer, SpeakerEmbedder
 from .metrics import Metrics
+from .recovery import WordRecovery
 from .refusal import Refusal
 from .scheduler import Scheduler, Seat, now
 
@@ -32,6 +42,7 @@ class _OpenUtterance:
     id: int
     start: int
     tail: Tape
+    recovery: WordRecovery
     previewed_to: int
     dropped_at: int = -INTERIM_SAMPLES
     committed: list[Segment] = field(default_factory=list)
@@ -53,6 +64,8 @@ class Stream:
         metrics: Metrics,
     ) -> None:
         self.recognizer = engine.open(seat.options)
+        self._engine = engine
+        self._keyterms = seat.options.keyterms
         self._interim_rest = engine.interim_rest
         self._scheduler = scheduler
         self._seat = seat
@@ -66,12 +79,18 @@ class Stream:
         self._preflighting = False
         self._next_interim_at = 0.0
 
+    def set_keyterms(self, keyterms: Sequence[str]) -> None:
+        self._keyterms = tuple(keyterms)
+        self.recognizer.set_keyterms(keyterms)
+
     async def hear(self, audio: Audio) -> None:
         utterance = self._accept(audio)
         self._seat.active_at = now()
         if self._preflighting:
             await self._cancel_preview()
         utterance.tail.append(audio.pcm)
+        if self._options.cadence == "utterance":
+            utterance.recovery.audio.append(audio.pcm)
         while len(utterance.tail) >= self.recognizer.window_samples:
             await self._cancel_preview()
             await self._commit_window(utterance)
@@ -89,19 +108,21 @@ class Stream:
         ):
             self._preview = asyncio.create_task(self._run_interim(utterance))
 
-    async def preflight(self, utterance_id: int) -> None:
+    async def preflight(self, utterance_id: int, speech: SpeechRanges = ()) -> None:
         utterance = self._current(utterance_id)
         if not self._preflighting:
             await self._cancel_preview()
-            self._preview = asyncio.create_task(self._run_preview(utterance, "preflight"))
+            self._preview = asyncio.create_task(self._run_preview(utterance, "preflight", speech))
             self._preflighting = True
 
-    async def commit(self, utterance_id: int, received_at: float) -> None:
+    async def commit(
+        self, utterance_id: int, received_at: float, speech: SpeechRanges = ()
+    ) -> None:
         utterance = self._current(utterance_id)
         segments = await self._preview if self._preview and self._preflighting else None
         await self._cancel_preview()
         if segments is None:
-            segments = await self._decode_tail(utterance, Priority.FINAL)
+            segments = await self._decode(utterance, Priority.FINAL, speech)
         self.recognizer.finish()
         self._utterance = None
         await self._report(utterance, "final", utterance.tail.end, segments)
@@ -117,7 +138,12 @@ class Stream:
     def _accept(self, audio: Audio) -> _OpenUtterance:
         if self._utterance is None and audio.utterance > self._last_id:
             offset = audio.offset
-            self._utterance = _OpenUtterance(audio.utterance, offset, Tape(offset), offset)
+            run = partial(self._scheduler.run, self._seat, Priority.FINAL)
+            place = partial(self._to_segments, priority=Priority.FINAL)
+            recovery = WordRecovery(offset, self._open_afresh, run, place)
+            self._utterance = _OpenUtterance(
+                audio.utterance, offset, Tape(offset), recovery, offset
+            )
             self._last_id = audio.utterance
         utterance = self._current(audio.utterance)
         if audio.offset != utterance.tail.end:
@@ -129,6 +155,9 @@ class Stream:
             limit_s = to_seconds(MAX_UTTERANCE_SAMPLES)
             raise Refusal("bad_message", f"commit an utterance within {limit_s:.0f} s of audio")
         return utterance
+
+    def _open_afresh(self) -> Recognizer:
+        return self._engine.open(Open(keyterms=self._keyterms, language=self._options.language))
 
     def _current(self, utterance_id: int) -> _OpenUtterance:
         if self._utterance is None or self._utterance.id != utterance_id:
@@ -144,12 +173,9 @@ class Stream:
         window = to_waveform(utterance.tail.read(start, start + self.recognizer.window_samples))
         commit = partial(self.recognizer.commit_window, window)
         decoded = await self._scheduler.run(self._seat, Priority.FINAL, commit)
-        if not 0 < decoded.num_samples <= len(window):
-            raise RuntimeError(
-                f"the engine committed {decoded.num_samples} samples of {len(window)}"
-            )
+        num_samples = decoded.checked_length(window)
         segments = await self._to_segments(decoded, window, start, Priority.FINAL)
-        utterance.tail.forget_before(start + decoded.num_samples)
+        utterance.tail.forget_before(start + num_samples)
         if self._options.cadence == "continuous":
             await self._report(utterance, "chunk", utterance.tail.start, segments)
             utterance.start = utterance.tail.start
@@ -169,13 +195,13 @@ class Stream:
             self._metrics.interims_dropped.inc()
 
     async def _run_preview(
-        self, utterance: _OpenUtterance, kind: ResultKind
+        self, utterance: _OpenUtterance, kind: ResultKind, speech: SpeechRanges = ()
     ) -> list[Segment] | None:
         """Return None if it fails. No text is lost, since the commit decodes the tail again."""
         end = utterance.previewed_to = utterance.tail.end
         priority = Priority.INTERIM if kind == "interim" else Priority.FINAL
         try:
-            segments = await self._decode_tail(utterance, priority)
+            segments = await self._decode(utterance, priority, speech)
             await self._report(utterance, kind, end, segments)
             return segments
         except InterimDropped:
@@ -190,6 +216,16 @@ class Stream:
         preview, self._preview, self._preflighting = self._preview, None, False
         if preview and preview.cancel():
             await asyncio.wait([preview])
+
+    async def _decode(
+        self, utterance: _OpenUtterance, priority: Priority, speech: SpeechRanges
+    ) -> list[Segment]:
+        """Return all the utterance's text, with a second try at any `speech` that has none."""
+        segments = [*utterance.committed, *await self._decode_tail(utterance, priority)]
+        held = utterance.recovery.audio
+        spans = Spans((to_seconds(start), to_seconds(end)) for start, end in speech if start < end)
+        spans = Spans(spans.within(to_seconds(held.start), to_seconds(held.end)))
+        return await utterance.recovery.complete(segments, spans)
 
     async def _decode_tail(self, utterance: _OpenUtterance, priority: Priority) -> list[Segment]:
         start = utterance.tail.start
@@ -215,7 +251,7 @@ class Stream:
         self._metrics.results[kind].inc()
         if kind in ("chunk", "final"):
             self._metrics.audio.inc(to_seconds(end - utterance.start))
-        text = (*utterance.committed, *segments)
+        text = tuple(segments)
         await self._send(
             Result(utterance=utterance.id, kind=kind, start=utterance.start, end=end, segments=text)
         )

@@ -41,7 +41,8 @@ class STT(stt.STT[Literal["options_updated"]]):
     Args:
         url: The server. Defaults to `VIBEASR_URL`, then to ws://127.0.0.1:8765.
         api_key: Its key. Defaults to `VIBEASR_API_KEY`.
-        language: What events report, and what the model must know. None accepts any.
+        language: The language that is spoken. If it is left out the model may choose any, and
+            events report "en". With None they report none.
         keyterms: Names and jargon that the model should expect.
         replace: Phrases, and what to write for each, as in `{"Cuba flow": "Kubeflow"}`.
         numerals: Write numbers as digits. docs/stt.md lists the languages.
@@ -60,7 +61,7 @@ class STT(stt.STT[Literal["options_updated"]]):
         *,
         url: str | None = None,
         api_key: str | None = None,
-        language: str | None = "en",
+        language: NotGivenOr[str | None] = NOT_GIVEN,
         keyterms: Iterable[str] = (),
         replace: Mapping[str, str] | None = None,
         numerals: bool = False,
@@ -87,7 +88,8 @@ class STT(stt.STT[Literal["options_updated"]]):
         self.options = Options(
             Endpoint.resolve(url, api_key),
             vad if is_given(vad) else DefaultVAD(),
-            language=_language(language),
+            language=_language(language) if is_given(language) else "en",
+            language_given=is_given(language),
             keyterms=tidy_keyterms(keyterms),
             shared_mic=shared_mic,
             num_speakers=num_speakers,
@@ -148,7 +150,7 @@ class STT(stt.STT[Literal["options_updated"]]):
         """
         changes: dict[str, Any] = {}
         if is_given(language):
-            changes["language"] = _language(language)
+            changes |= {"language": _language(language), "language_given": True}
         if is_given(keyterms):
             changes["keyterms"] = tidy_keyterms(keyterms)
         if is_given(endpoint_s):
@@ -188,8 +190,10 @@ class STT(stt.STT[Literal["options_updated"]]):
         )
 
     def _options_for(self, language: NotGivenOr[str]) -> Options:
-        chosen = _language(language) if is_given(language) else self.options.language
-        return dataclasses.replace(self.options, language=chosen, hints=self._session_keyterms)
+        options = dataclasses.replace(self.options, hints=self._session_keyterms)
+        if is_given(language):
+            return dataclasses.replace(options, language=_language(language), language_given=True)
+        return options
 
     def _connected(self, model: ModelInfo) -> None:
         self._model = model.name

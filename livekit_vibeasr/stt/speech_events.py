@@ -9,11 +9,11 @@ gone on after a flush, and one speaker's become one, since a turn can end betwee
 import itertools
 from collections.abc import Callable, Sequence
 
-from livekit.agents import LanguageCode, stt, utils
+from livekit.agents import NOT_GIVEN, LanguageCode, stt, utils
 from livekit.agents.types import TimedString
 
 from ..client.events import Event, Flushed, Revision, SpeechEnded, SpeechStarted, Usage
-from ..core.transcript import Utterance
+from ..core.transcript import Utterance, mean_confidence
 
 _Type = stt.SpeechEventType
 MAX_HELD_S = 30.0
@@ -46,10 +46,16 @@ def speech_data(
         data.speaker_id = _id(max(utterances, key=lambda utterance: len(utterance.text)))
         data.start_time = offset_s + utterances[0].start_s
         data.end_time = offset_s + utterances[-1].end_s
+        words = [word for utterance in utterances for word in utterance.words]
+        data.confidence = mean_confidence(words) or 0.0
         data.words = [
-            TimedString(word.text, offset_s + word.start_s, offset_s + word.end_s)
-            for utterance in utterances
-            for word in utterance.words
+            TimedString(
+                word.text,
+                offset_s + word.start_s,
+                offset_s + word.end_s,
+                NOT_GIVEN if word.confidence is None else word.confidence,
+            )
+            for word in words
         ] or None
     return data
 

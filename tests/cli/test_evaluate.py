@@ -96,13 +96,13 @@ async def test_the_four_modes_side_by_side(evaluate):
 
 async def test_a_mode_that_cannot_differ_is_run_once(evaluate):
     label_readings(a=["hello there"])
-    engine = ToneEngine(keyterms=False)
+    engine = ToneEngine(context_samples=1000)
 
     result = await evaluate(engine, "--modes=Kept, fresh")
 
     assert [(e["mode"], e["WER"]) for e in saved()["scores"]] == [("fresh", 0), ("kept", 0)]
     assert not any(each.options.keep_context for each in engine.streams)
-    assert "tones has no context to keep" in result.out
+    assert "tones always hears the speech before an utterance" in result.out
 
 
 async def test_one_file_of_several_speakers_is_a_shared_microphone(evaluate):

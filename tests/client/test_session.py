@@ -12,6 +12,7 @@ from livekit_vibeasr.client.events import Flushed, Revision, SpeechEnded, Speech
 from livekit_vibeasr.client.session import StreamSession
 from livekit_vibeasr.client.speech import Segmenter, SpeechAudio
 from livekit_vibeasr.core.audio import to_samples, to_seconds
+from livekit_vibeasr.core.coverage import MIN_WORDLESS_S, REACH_S
 from livekit_vibeasr.core.protocol import (
     MAX_UNACKED_SAMPLES,
     Ack,
@@ -25,20 +26,23 @@ from livekit_vibeasr.core.protocol import (
     Segment,
     Word,
 )
+from livekit_vibeasr.core.transcript import NO_WORDS
 
 ANA = Speaker("ana", "Ana")
 STEP = to_samples(0.1)
 
 
-def ready(word_times=True):
+def ready(word_times=True, context_samples=0):
     abilities = {"labels": False, "word_times": word_times, "keyterms": False}
+    abilities["context_samples"] = context_samples
     return Ready(model=ModelInfo(name="numbers", languages=("en",), **abilities))
 
 
 class Connection:
     """The server's side. Each 0.1 s of a value other than 0 is a word, which is that number."""
 
-    def __init__(self, window=None):
+    def __init__(self, window=None, garble=lambda kind, words: words):
+        self._garble = garble
         self.replies = deque()
         self.received = []
         self._window = window
@@ -71,6 +75,7 @@ class Connection:
             for at in range(start + -start % STEP, end, STEP)
             if self._pcm[at - start]
         )
+        words = self._garble(kind, words)
         text = "".join(f"{word.text} " for word in words)
         segments = words and (
             Segment(text=text, start=words[0].start, end=words[-1].end, words=words),
@@ -88,6 +93,8 @@ class Stream:
         self.segmenter = Segmenter(0.5, self._hear)
         self.continuous = continuous
         self.connection = None
+        self.ready = ready()
+        self.garble = lambda kind, words: words
         self.now_s = 0.0
         self.said = {}
         self.stretches = []
@@ -121,8 +128,8 @@ class Stream:
         self.session.flush()
 
     def connect(self):
-        self.connection = Connection(window=10 * STEP if self.continuous else None)
-        self.session.connected(ready(), None, self.now_s)
+        self.connection = Connection(10 * STEP if self.continuous else None, self.garble)
+        self.session.connected(self.ready, None, self.now_s)
 
     def send(self, count=None):
         for message in itertools.islice(iter(self.session.next_message, None), count):
@@ -292,6 +299,67 @@ def test_only_a_model_that_says_it_has_no_word_times_is_held_to_the_vads(word_ti
     assert [final.span for final in stream.utterances()] == [span]
 
 
+def deaf_stream(garble):
+    stream = Stream()
+    stream.garble = garble
+    stream.connect()
+    return stream
+
+
+@pytest.mark.parametrize(("speech_s", "gaps"), [(0.5, []), (1.5, [(0.0, 1.5)])])
+def test_speech_with_no_words_is_a_gap_unless_it_is_as_short_as_a_cough(speech_s, gaps):
+    stream = deaf_stream(lambda kind, words: ())
+    stream.say(speech_s)
+    stream.settle()
+
+    assert stream.events(Gap) == [Gap(ANA, *span, "track", NO_WORDS) for span in gaps]
+
+
+def test_pauses_are_not_speech_that_lacks_words():
+    stream = deaf_stream(lambda kind, words: words[:1])
+    for _ in range(6):
+        stream.say(0.1, 0.4)
+    stream.say(0)
+    stream.settle()
+
+    assert len(stream.connection.received[-1].speech) == 6
+    assert not stream.events(Gap)
+
+
+@pytest.mark.parametrize(("speech_s", "num_words", "num_gaps"), [(2.0, 20, 0), (0.3, 0, 1)])
+def test_a_final_never_withdraws_an_interim_in_silence(speech_s, num_words, num_gaps):
+    stream = deaf_stream(lambda kind, words: words if kind == "interim" else ())
+    stream.say(speech_s)
+    stream.settle()
+
+    assert sum(len(final.words) for final in stream.utterances()) == num_words
+    assert len(stream.events(Gap)) == num_gaps
+
+
+def test_a_new_connection_first_gets_the_latest_speech_as_context_and_repeats_no_final():
+    stream = Stream()
+    stream.ready = ready(context_samples=6 * STEP)
+    stream.connect()
+    stream.say(0.5)
+    stream.say(0.1)
+    stream.settle()
+    stream.connect()
+    stream.say(0.1)
+    stream.settle()
+
+    context, commit, *rest = stream.connection.received
+    assert context.pcm[::STEP].tolist() == [0, 0, 0, 6, 0, 0]
+    assert commit == Commit(utterance=1)
+    assert {message.utterance for message in rest} == {2}
+    assert [final.text for final in stream.utterances()] == ["1 2 3 4 5", "6", "7"]
+
+
+def test_audio_that_the_vad_never_judged_is_a_gap_when_the_stream_is_abandoned(stream):
+    stream.session.abandon("it was closed", range(STEP, 10 * STEP))
+
+    assert stream.events(Gap) == [Gap(ANA, 0.1, 1.0, "track", "it was closed")]
+
+
 def disturb(stream, rng, *, faults):
     """Do things in a random order, and then let the stream end. Return how many flushes it had."""
     num_flushes = 1
@@ -353,9 +421,40 @@ def test_in_any_order_of_events_each_word_ends_in_exactly_one_final_or_one_gap(c
 def test_with_no_fault_but_reconnects_each_stretch_of_speech_is_exactly_one_final():
     for seed in range(50):
         stream = Stream(backlog_s=3600)
+        stream.ready = ready(context_samples=seed % 2 * to_samples(6))
         disturb(stream, random.Random(seed), faults=False)
 
         finals = stream.utterances()
         assert (len(finals), stream.events(Gap)) == (len(stream.stretches), []), seed
         for final, stretch in zip(finals, stream.stretches, strict=True):
             assert final.span == pytest.approx(stretch, abs=0.1), seed
+
+
+def test_whatever_an_engine_returns_every_second_of_speech_has_words_or_a_gap():
+    def garble(kind, words):
+        first, last = sorted(rng.randint(0, len(words)) for _ in range(2))
+        astray = rng.randint(-30, 30) * STEP
+        moved = (Word(text=w.text, start=w.start + astray, end=w.end + astray) for w in words)
+        blank = (Word(text=" ", start=w.start, end=w.end) for w in words)
+        answers = [(), words[:first], words[last:], words[:first] + words[last:], moved, blank]
+        return tuple(rng.choice([words, words[::-1], *answers, *[()] * deafness]))
+
+    num_gaps = 0
+    for seed in range(30):
+        rng = random.Random(seed)
+        deafness = rng.choice([0, 200])
+        stream = Stream(backlog_s=3600)
+        stream.garble, stream.ready = garble, ready(word_times=bool(seed % 3))
+        disturb(stream, rng, faults=bool(seed % 2))
+
+        words = [word for final in stream.utterances() for word in final.words if word.text.strip()]
+        covered = [(word.start_s - REACH_S, word.end_s + REACH_S) for word in words]
+        covered += [gap.span for gap in stream.events(Gap)]
+        num_gaps += sum(gap.reason == NO_WORDS for gap in stream.events(Gap))
+        for stretch in stream.stretches:
+            run = 0  # steps of speech in a row with neither
+            for at_s in (at_s + 0.05 for at_s in stream.said.values()):
+                if stretch.start_s < at_s < stretch.end_s:
+                    run = 0 if any(low <= at_s <= high for low, high in covered) else run + 1
+                    assert run <= MIN_WORDLESS_S * 10, (seed, at_s)
+    assert num_gaps > 10

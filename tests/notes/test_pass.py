@@ -12,6 +12,7 @@ import pytest
 from livekit_vibeasr import NoteTaker, RoomListener, Speaker
 from livekit_vibeasr.client.servers import Endpoint, private_environment
 from livekit_vibeasr.core.audio import to_samples, to_seconds
+from livekit_vibeasr.core.transcript import NO_WORDS
 from livekit_vibeasr.engines.base import OfflineResult
 from livekit_vibeasr.notes.final_pass import run
 from livekit_vibeasr.notes.minutes import load_minutes
@@ -26,6 +27,7 @@ from tests.notes.support import (
     shout,
     turns,
 )
+from tests.support import tones
 from tests.support.offline import ScriptedOffline
 from tests.support.serving import free_port, serve, tone_stt, until
 from tests.support.tones import ToneEngine, read, script
@@ -83,6 +85,35 @@ async def test_without_an_offline_model_the_live_one_redoes_all_and_fills_gaps(t
 
     assert (minutes.status, minutes.speech_model, turns(minutes)) == ("final", "tones", LIVE)
     assert not any(line.live for line in minutes.lines)
+
+
+async def test_the_live_model_hears_a_persons_turns_as_one_stretch(tmp_path):
+    async with serving(None) as server:
+        folder = await recorded(server.url, tmp_path)
+        server.engine.calls.clear()
+        server.engine.streams.clear()
+        minutes = await finish(server.url, folder)
+
+    assert [(e.finished, e.options.settle_early) for e in server.engine.streams] == [(1, False)] * 2
+    assert turns(minutes) == LIVE
+    assert [e.start_s for e in minutes.lines] == pytest.approx([0.5, 2.0, 3.94, 4.64], abs=0.05)
+
+
+@pytest.mark.parametrize("heard_live", [True, False])
+async def test_words_that_the_pass_misses_stay_as_heard_live_or_else_are_a_gap(
+    tmp_path, monkeypatch, heard_live
+):
+    text = "hello there good morning yes no please stop one two three four five six seven"
+    async with serving(None) as server:
+        folder = await recorded(server.url, tmp_path, {"ana": script(0.5, text, 1.0)})
+        forget_live_text(folder, keep=lambda line: heard_live)
+        missed = text.split()[8:]
+        monkeypatch.setattr(tones, "read", lambda a: [w for w in read(a) if w.text not in missed])
+        minutes = await finish(server.url, folder)
+
+    assert minutes.status == "final"
+    assert turns(minutes) == [("ana", text if heard_live else " ".join(text.split()[:8]))]
+    assert [gap.reason for gap in minutes.gaps] == [NO_WORDS] * (not heard_live)
 
 
 async def test_the_minutes_hold_what_was_said_while_the_server_was_down(tmp_path):
@@ -304,7 +335,10 @@ async def test_what_the_live_model_has_redone_is_not_done_again_after_a_cut(tmp_
         statuses = [(await finish(server.url, folder)).status for _ in range(2)]
 
     assert statuses == ["failed", "final"]
-    assert [each.finals[0].text for each in redone] == ["good morning", *["hello there"] * 2]
+    assert [each.finals[0].text for each in redone] == [
+        "good morning what time is it",
+        *["hello there ten thanks"] * 2,
+    ]
 
 
 async def test_a_folder_that_is_half_copied_waits_for_the_rest(server, tmp_path):

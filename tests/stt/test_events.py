@@ -7,7 +7,7 @@ import pytest
 import soxr
 
 from livekit_vibeasr import STT, WebRTCVAD
-from livekit_vibeasr.client.vad import _Inline
+from livekit_vibeasr.client.vad import _LevelledSilero
 from livekit_vibeasr.core.audio import to_pcm, to_samples
 from livekit_vibeasr.engines.base import Priority
 from tests.support.serving import serve, tone_stt, until
@@ -214,7 +214,7 @@ async def test_a_new_language_waits_for_the_utterance_in_progress(engine, url):
         finals = await heard.finish()
     assert [final.text for final in finals] == ["one two", "three"]
     assert finals[1].language == "de"
-    assert [(s.options.language, s.finished) for s in engine.streams] == [("en", 1), ("de", 1)]
+    assert [(s.options.language, s.finished) for s in engine.streams] == [(None, 1), ("de", 1)]
 
 
 async def test_keyterms_that_the_model_cannot_use_are_reported(caplog):
@@ -255,8 +255,8 @@ async def test_long_quiet_skips_the_default_vad_and_keeps_the_words_after_it(
     engine, url, monkeypatch
 ):
     judged = []
-    submit = _Inline.submit
-    monkeypatch.setattr(_Inline, "submit", lambda *call: judged.append(1) or submit(*call))
+    judge = _LevelledSilero.__call__
+    monkeypatch.setattr(_LevelledSilero, "__call__", lambda *call: judged.append(1) or judge(*call))
     sentence = to_pcm(read_clip("pause.wav")[to_samples(0.2) : to_samples(2.3)])
     pcm = np.concatenate([silence(60), sentence, silence(60), sentence])
     async with Recorded(STT(url=url, interim_results=False).stream()) as heard:

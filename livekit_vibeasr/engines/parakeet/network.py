@@ -1,102 +1,124 @@
-"""Turns one utterance into tokens: features, the encoder, and greedy TDT decoding."""
+"""The whole model: it reads some audio after what it remembers of earlier audio."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soxr
 import torch
-from torch import Tensor
 
-from ...core.audio import SAMPLE_RATE, Waveform, to_samples, to_seconds
-from .int8 import quantise
-from .vocabulary import TimedToken
+from ...core.audio import Waveform, levelled, to_seconds, to_waveform
+from ...core.protocol import Segment
+from ...media import read_audio
+from ..base import Decoded
+from .decoder import DecoderState, KeytermTrie, ParakeetDecoder
+from .encoder import FRAME_SAMPLES, MAX_SAMPLES, EncoderCache, ParakeetEncoder
+from .vocabulary import SCRIPTS, ParakeetVocabulary, TimedToken
 
-MAX_SAMPLES = to_samples(32)
-MAX_TOKENS_PER_S = 20
-"""Fast speech needs about half of this; a repetition loop needs far more."""
+PRIMERS = Path(__file__).parent / "primers"
+_LONGEST_WORD_SAMPLES = 20 * FRAME_SAMPLES
 
-_MIN_SAMPLES = to_samples(0.08)
-_LEVEL_RMS = 0.05
-"""The features' log has a floor, which would otherwise swallow a quiet speaker's consonants."""
 
-_State = list[tuple[Tensor, Tensor]]
+@dataclass(frozen=True)
+class Memory:
+    """The model's state after some audio. It never changes, so many readings can follow it."""
+
+    encoder: EncoderCache
+    decoder: DecoderState
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The tokens of some audio, and the model's state at any point in it.
+
+    Attributes:
+        cache: Of the earlier audio and this audio, which starts at `first_frame`.
+        states: The decoder's, before and after each token.
+    """
+
+    vocabulary: ParakeetVocabulary
+    tokens: Sequence[TimedToken]
+    states: Sequence[DecoderState]
+    cache: EncoderCache
+    first_frame: int
+
+    @property
+    def confidence(self) -> float:
+        words = self.vocabulary.to_words(self.tokens)
+        return sum(word.confidence or 0.0 for word in words) / max(1, len(words))
+
+    def word_border(self, latest: int) -> int:
+        """Return the last frame's edge up to `latest` at which no word is under way."""
+        latest -= latest % FRAME_SAMPLES
+        for word in self.vocabulary.group(self.tokens):
+            start = word[0].start
+            if max(0, latest - _LONGEST_WORD_SAMPLES) < start < latest < word[-1].end:
+                return start
+        return latest
+
+    def decoded(self, end: int) -> Decoded:
+        tokens = [replace(token, end=min(token.end, end)) for token in self._before(end)]
+        words = self.vocabulary.to_words(tokens)
+        return Decoded((Segment(**Segment.fields_of(words)),) if words else (), end)
+
+    def memory(self, end: int) -> Memory:
+        cache = self.cache.up_to(self.first_frame + end // FRAME_SAMPLES)
+        return Memory(cache, self.states[len(self._before(end))])
+
+    def _before(self, end: int) -> list[TimedToken]:
+        return [token for token in self.tokens if token.start < end]
 
 
 class ParakeetNetwork:
     """Wraps a transformers `ParakeetForTDT`. `check` is called every few milliseconds."""
 
-    def __init__(self, model: Any, extractor: Any, check: Callable[[], None]) -> None:
-        self._model = model.eval().requires_grad_(False)
-        self._extractor = extractor
-        self._check = check
-        self._config = model.config
-        hop_s = extractor.hop_length / extractor.sampling_rate
-        self._frame_samples = to_samples(hop_s * self._config.encoder_config.subsampling_factor)
-        if model.device.type == "cpu":
-            quantise(model, max_frames=MAX_SAMPLES // self._frame_samples + 2)
-        for layer in model.encoder.layers:
-            for block in (layer.feed_forward1, layer.self_attn, layer.feed_forward2):
-                block.register_forward_pre_hook(lambda *_: check())
+    def __init__(self, model: Any, processor: Any, check: Callable[[], None]) -> None:
+        model.eval().requires_grad_(False)
+        self._tokenizer = processor.tokenizer
+        ids = list(range(model.config.vocab_size))
+        self._vocabulary = ParakeetVocabulary(self._tokenizer.convert_ids_to_tokens(ids))
+        self._barred = {
+            script: torch.tensor(self._vocabulary.foreign_tokens(script), dtype=torch.long)
+            for script in set(SCRIPTS.values())
+        }
+        self._encoder = ParakeetEncoder(model, processor.feature_extractor, check)
+        self._decoder = ParakeetDecoder(model, self._vocabulary, check)
+        self._primers: dict[str | None, Memory] = {
+            None: Memory(EncoderCache(), self._decoder.start)
+        }
+
+    def keyterm_trie(self, keyterms: Sequence[str]) -> KeytermTrie:
+        """Each term is looked for as it is given, and as it would begin a sentence."""
+        spellings = {each for term in keyterms for each in (term, term[:1].upper() + term[1:])}
+        encoded = (self._tokenizer.encode(each, add_special_tokens=False) for each in spellings)
+        return KeytermTrie.of(filter(self._vocabulary.can_spell, encoded))
+
+    def primer(self, language: str | None) -> Memory:
+        """Return the state after a sentence in a language, if `PRIMERS` has one.
+
+        The model has no other way to be told a language.
+        """
+        path = PRIMERS / f"{language}.opus"
+        if not path.exists():
+            return self._primers[None]
+        if language not in self._primers:
+            audio = to_waveform(np.concatenate(list(read_audio(path))))
+            reading = self.read(audio, self._primers[None], KeytermTrie(), language)
+            self._primers[language] = reading.memory(len(audio))
+        return self._primers[language]
 
     @torch.inference_mode()
-    def transcribe(self, audio: Waveform, barred: Tensor | None = None) -> list[TimedToken]:
-        """Return the tokens of up to `MAX_SAMPLES` of audio, using none whose id is `barred`."""
+    def read(
+        self, audio: Waveform, memory: Memory, keyterms: KeytermTrie, language: str | None
+    ) -> Reading:
+        """Read up to `MAX_SAMPLES`. A language bars the letters of other scripts."""
         if len(audio) > MAX_SAMPLES:
             raise ValueError(f"Parakeet takes at most {to_seconds(MAX_SAMPLES):.0f} s at a time")
-        if len(audio) < _MIN_SAMPLES or not audio.any():
-            return []
-        return self._decode(self._encode(audio), len(audio), barred)
-
-    def _encode(self, audio: Waveform) -> Tensor:
-        rate = self._extractor.sampling_rate
-        levelled = audio * np.float32(_LEVEL_RMS / np.sqrt(np.mean(np.square(audio))))
-        inputs = self._extractor(
-            soxr.resample(levelled, SAMPLE_RATE, rate), sampling_rate=rate, return_tensors="pt"
-        )
-        # Without its one padding frame the input needs no attention mask, which saves time.
-        features = inputs.input_features[:, : int(inputs.attention_mask.sum())]
-        encoded = self._model.get_audio_features(features.to(self._model.device))
-        frames: Tensor = encoded.pooler_output[0]
-        return frames
-
-    def _decode(self, frames: Tensor, num_samples: int, barred: Tensor | None) -> list[TimedToken]:
-        config = self._config
-        max_tokens = math.ceil(MAX_TOKENS_PER_S * max(1.0, to_seconds(num_samples)))
-        zeros = frames.new_zeros(1, config.decoder_hidden_size)
-        state = [(zeros, zeros)] * config.num_decoder_layers
-        prediction, state = self._predict(config.blank_token_id, state)
-        tokens: list[TimedToken] = []
-        frame = tokens_on_frame = 0
-        while frame < len(frames) and len(tokens) < max_tokens:
-            self._check()
-            logits = self._model.joint(prediction, frames[frame])[0]
-            scores = logits[: config.vocab_size]
-            token = int(scores.argmax())
-            duration = config.durations[int(logits[config.vocab_size :].argmax())]
-            if token != config.blank_token_id:
-                if barred is not None:
-                    # The model heard speech here, so take the best allowed token, never the blank.
-                    scores[barred] = scores[config.blank_token_id] = -math.inf
-                    token = int(scores.argmax())
-                start = min(frame * self._frame_samples, num_samples)
-                end = min(start + max(1, duration) * self._frame_samples, num_samples)
-                tokens.append(TimedToken(token, start, end))
-                prediction, state = self._predict(token, state)
-                tokens_on_frame += 1
-            if token == config.blank_token_id or tokens_on_frame >= config.max_symbols_per_step:
-                duration = max(1, duration)
-            if duration:
-                frame, tokens_on_frame = frame + duration, 0
-        return tokens
-
-    def _predict(self, token: int, state: _State) -> tuple[Tensor, _State]:
-        """Step the prediction network cell by cell: `nn.LSTM` repacks its weights at each call."""
-        decoder = self._model.decoder
-        hidden = decoder.embedding.weight[token : token + 1]
-        new_state = []
-        for weights, layer_state in zip(decoder.lstm.all_weights, state, strict=True):
-            hidden, cell = torch.lstm_cell(hidden, layer_state, *weights)
-            new_state.append((hidden, cell))
-        return decoder.decoder_projector(hidden), new_state
+        if len(audio) < FRAME_SAMPLES or not audio.any():
+            return Reading(self._vocabulary, (), (memory.decoder,), EncoderCache(), 0)
+        # The features' log has a floor, which would swallow a quiet speaker's consonants.
+        frames, cache = self._encoder.encode(levelled(audio), memory.encoder)
+        barred = self._barred[SCRIPTS[language]] if language else None
+        tokens, states = self._decoder.decode(frames, memory.decoder, keyterms, barred)
+        return Reading(self._vocabulary, tokens, states, cache, memory.encoder.num_frames)

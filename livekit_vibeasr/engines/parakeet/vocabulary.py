@@ -1,5 +1,6 @@
 """Parakeet's tokens: which of them a language may use, and the words they spell."""
 
+import math
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class TimedToken:
     id: int
     start: int
     end: int
+    probability: float = 1.0
 
 
 class ParakeetVocabulary:
@@ -50,17 +52,31 @@ class ParakeetVocabulary:
             )
         ]
 
-    def to_words(self, tokens: Sequence[TimedToken]) -> list[Word]:
+    def can_spell(self, tokens: Sequence[int]) -> bool:
+        """Whether some text's tokens are all plain ones. An unknown letter gives a special one."""
+        return all(token < len(self._pieces) and self._pieces[token] for token in tokens)
+
+    def starts_word(self, token: int) -> bool:
+        return self._pieces[token].startswith(_WORD_START)
+
+    def group(self, tokens: Sequence[TimedToken]) -> list[list[TimedToken]]:
+        """Return the tokens of each word, with its punctuation."""
         groups: list[list[TimedToken]] = []
         for token in tokens:
-            if not groups or self._pieces[token.id].startswith(_WORD_START):
+            if not groups or self.starts_word(token.id):
                 groups.append([])
             groups[-1].append(token)
+        return groups
+
+    def to_words(self, tokens: Sequence[TimedToken]) -> list[Word]:
         words = []
-        for group in groups:
+        for group in self.group(tokens):
             text = "".join(self._pieces[token.id] for token in group).replace(_WORD_START, "")
             # Punctuation is often written well into the pause that follows its word.
             spoken = [token for token in group if any(map(str.isalnum, self._pieces[token.id]))]
-            if text:
-                words.append(Word(text=text, start=group[0].start, end=(spoken or group)[-1].end))
+            # A mark that comes first belongs to a word of the audio before, which is settled.
+            if text and (spoken or self.starts_word(group[0].id)):
+                end = (spoken or group)[-1].end
+                confidence = round(math.prod(token.probability for token in spoken or group), 3)
+                words.append(Word(text=text, start=group[0].start, end=end, confidence=confidence))
         return words

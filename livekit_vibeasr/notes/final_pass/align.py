@@ -5,16 +5,17 @@ the pieces' live words by edit distance, with a border between pieces as one mor
 Where there are no live words, a border falls by time and punctuation alone.
 """
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-from ...core.offline import DiarizedSegment
+from ...core.offline import UNKNOWN_SPEAKER, DiarizedSegment
 from ...core.text import SENTENCE_END, tokenize, word_keys
 from ...core.transcript import Span, Speaker, TimedWord, Utterance
 from .plan import Part
@@ -100,6 +101,41 @@ def distribute(part: Part, segments: Sequence[DiarizedSegment]) -> list[AlignedU
             utterance = Utterance("", Speaker(identity, ""), text, *span, track_id=track_id)
             aligned.append(AlignedUtterance(piece, segments[run[0].segment], utterance))
     return aligned
+
+
+def split_finals(part: Part, finals: Sequence[Utterance]) -> list[list[Utterance]]:
+    """Return each piece's share of the live model's finals for a part, on the meeting clock."""
+    lines: list[list[Utterance]] = [[] for _ in part.pieces]
+    if not all(final.words for final in finals):
+        segments = [
+            DiarizedSegment(
+                id=e.id, speaker=UNKNOWN_SPEAKER, text=e.text, start=e.start_s, end=e.end_s
+            )
+            for e in finals
+        ]
+        for each in distribute(part, segments):
+            lines[each.piece].append(each.utterance)
+        return lines
+
+    def piece_of(word: TimedWord) -> int:
+        return max(0, bisect.bisect(part.starts_s, (word.start_s + word.end_s) / 2) - 1)
+
+    def on_meeting_clock(word: TimedWord, index: int) -> TimedWord:
+        """The VAD knows better than the model when the speech began and ended."""
+        times_s = [part.to_meeting(index, at_s) for at_s in (word.start_s, word.end_s)]
+        start_s, end_s = np.clip(times_s, *part.pieces[index].spoken).tolist()
+        return replace(word, start_s=start_s, end_s=end_s)
+
+    for final in finals:
+        for index, run in itertools.groupby(final.words, key=piece_of):
+            lines[index].append(with_words(final, [on_meeting_clock(word, index) for word in run]))
+    return lines
+
+
+def with_words(line: Utterance, words: Sequence[TimedWord]) -> Utterance:
+    text = " ".join(word.text for word in words)
+    start_s, end_s = words[0].start_s, words[-1].end_s
+    return replace(line, text=text, start_s=start_s, end_s=end_s, words=tuple(words))
 
 
 class _SpeechClock:

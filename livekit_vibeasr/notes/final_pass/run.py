@@ -11,7 +11,7 @@ import numpy as np
 from livekit.agents import APIStatusError
 
 from ...client.offline import list_models, transcribe_file
-from ...client.options import tidy_keyterms
+from ...client.options import Options, tidy_keyterms
 from ...client.retry import FINAL_PASS
 from ...client.servers import Endpoint
 from ...client.transcriber import RecordingResult, transcribe
@@ -20,7 +20,7 @@ from ...core.audio import Pcm, to_samples
 from ...core.offline import MAX_DURATION_S, MAX_PROMPT_CHARS, UNKNOWN_SPEAKER, Transcription
 from ...core.protocol import Segment
 from ...core.rewrite import tidy_replacements
-from ...core.transcript import Span, Spans, Speaker, TrackKey, Utterance
+from ...core.transcript import NO_WORDS, Span, Spans, Speaker, TrackKey, Utterance
 from ...files import open_private
 from ...stt.plugin import STT
 from ..store.audio import AudioReader, RecordedAudio
@@ -29,7 +29,7 @@ from ..store.folder import MeetingFolder
 from ..store.journal import Journal
 from ..store.threads import in_steps, in_thread
 from . import plan
-from .align import AlignedUtterance, distribute
+from .align import AlignedUtterance, distribute, split_finals
 from .checkpoints import Checkpoints
 from .plan import Part, Piece
 from .transcript import WorkingTranscript, join_sentences
@@ -42,6 +42,8 @@ PART_S = MAX_DURATION_S - 1.0
 LIVE_STEP_S = 120.0
 
 _LEAD_IN_S = 0.7
+_LONG_ENDPOINT_S = 10.0
+_ROUNDING_SAMPLES = 240
 _UNRECORDED_S = 0.5
 _SHORTEST_S = 0.15
 
@@ -81,6 +83,7 @@ class FinalPass:
             stt.options,
             vad=self._vad,
             language=header.language,
+            language_given=True,
             keyterms=header.keyterms,
             replacements=tidy_replacements(header.replace),
             numerals=header.numerals,
@@ -236,27 +239,31 @@ class FinalPass:
         return list(map(self._options.rewriter.apply, join_sentences(parts)))
 
     async def _ask_live(
-        self, pieces: Sequence[Piece], *, shared_mic: bool
-    ) -> tuple[list[Utterance], Spans, str, list[VoicedSegment]]:
-        """Return the finals for pieces of one track, where the model failed, and its name.
+        self, part: Part, starts_s: Sequence[float], options: Options
+    ) -> tuple[RecordingResult, str, list[VoicedSegment]]:
+        """Play the pieces of one track at some times, and return the answer and its model.
 
         On a shared microphone, the last value has each final's segment.
         """
-        options = replace(self._options, shared_mic=shared_mic)
-        if shared_mic:  # Its finals are mere pieces, which are rewritten once they are joined.
-            options = replace(options, replacements=(), numerals=False)
         model = (await list_models(options.endpoint)).live or ""
-        track = pieces[0].track
-        live = Spans(line.span for piece in pieces for line in piece.live)
+        track = part.pieces[0].track
+        live = Spans(
+            (line.start_s - piece.start_s + at_s, line.end_s - piece.start_s + at_s)
+            for piece, at_s in zip(part.pieces, starts_s, strict=True)
+            for line in piece.live
+        )
 
         def is_complete(result: RecordingResult) -> bool:
-            return all(live.within(*gap.span) for gap in result.gaps)
+            return all(live.within(*span) for span in _failed(result))
 
         def answered_by(result: RecordingResult) -> str:
             return result.model.name if result.model else model
 
         async def ask() -> tuple[RecordingResult, list[VoicedSegment]]:
-            audio, speaker = _stream(self._reader, pieces), Speaker(track.identity, "")
+            audio, speaker = (
+                _stream(self._reader, part.pieces, starts_s),
+                Speaker(track.identity, ""),
+            )
             collector = SegmentCollector()
             result = await transcribe(
                 audio, options, collector, speaker=speaker, track_id=track.id, retry=FINAL_PASS
@@ -265,31 +272,46 @@ class FinalPass:
 
         settings = options.opening, options.endpoint_s, vad_settings(self._vad)
         result, voiced = await self._checkpoints.step(
-            (model, settings, Part(tuple(pieces)).key),
+            (model, settings, part.key),
             tuple[RecordingResult, list[VoicedSegment]],
             ask,
             lambda new: is_complete(new[0]) and answered_by(new[0]) == model,
         )
         if not is_complete(result):
             self._failures.append(f"{model} failed on some speech: see its server's log")
-        return result.finals, Spans(gap.span for gap in result.gaps), answered_by(result), voiced
+        return result, answered_by(result), voiced
 
     async def _live_personal(self, track: TrackKey, pieces: list[Piece]) -> None:
-        for part in plan.pack(self._with_lead_in(track, pieces), LIVE_STEP_S):
-            finals, lost, model, _ = await self._ask_live(part.pieces, shared_mic=False)
-            for piece in part.pieces:
-                lines = [e for e in finals if piece.start_s <= sum(e.span) / 2 < piece.end_s]
-                if not lost.within(piece.start_s, piece.end_s):
+        """Join a person's speech, so that the model hears each word among many of their others."""
+        options = replace(
+            self._options, shared_mic=False, whole_utterances=True, endpoint_s=_LONG_ENDPOINT_S
+        )
+        for packed in plan.pack(pieces, LIVE_STEP_S):
+            part = replace(packed, space_s=0.0)
+            result, model, _ = await self._ask_live(part, part.starts_s, options)
+            failed, wordless = _failed(result), _wordless(result)
+            for index, lines in enumerate(split_finals(part, result.finals)):
+                piece, at_s = part.pieces[index], part.starts_s[index]
+                if not failed.within(at_s, at_s + piece.length_s):
                     lines = list(map(self.transcript.attribute, lines))
                     self.transcript.replace_piece(piece, lines, model)
+                self.transcript.wordless[track] += (
+                    Span(*(part.to_meeting(index, edge_s) for edge_s in span))
+                    for span in wordless.within(at_s, at_s + piece.length_s)
+                )
 
     async def _live_shared(self, identity: str, pieces: list[Piece]) -> None:
         """Each track is one step, so that the model's context and labels last through it."""
         said, voiced, done, model = list[Utterance](), list[VoicedSegment](), {}, ""
+        # The finals are mere pieces, which are rewritten once they are joined.
+        options = replace(self._options, shared_mic=True, replacements=(), numerals=False)
         for track, own in _by_track(pieces).items():
             if own := self._with_lead_in(track, own):
-                finals, lost, model, segments = await self._ask_live(own, shared_mic=True)
-                said += finals
+                starts_s = [piece.start_s for piece in own]
+                result, model, segments = await self._ask_live(Part(tuple(own)), starts_s, options)
+                lost = _failed(result)
+                self.transcript.wordless[track] += _wordless(result)
+                said += result.finals
                 voiced += segments
                 done[track] = [span for p in own for span in lost.outside(p.start_s, p.end_s)]
         await self._take_shared(identity, said, voiced, done, model)
@@ -306,6 +328,14 @@ def _is_replaceable(line: Utterance, recorded: Spans, damaged: Spans) -> bool:
         return False
     missing_s = sum(span.duration_s for span in recorded.outside(*line.span))
     return missing_s <= min(_UNRECORDED_S, line.span.duration_s / 2)
+
+
+def _failed(result: RecordingResult) -> Spans:
+    return Spans(gap.span for gap in result.gaps if gap.reason != NO_WORDS)
+
+
+def _wordless(result: RecordingResult) -> Spans:
+    return Spans(gap.span for gap in result.gaps if gap.reason == NO_WORDS)
 
 
 def _by_track(pieces: list[Piece]) -> dict[TrackKey, list[Piece]]:
@@ -355,9 +385,13 @@ def _write_flac(reader: AudioReader, part: Part, path: Path) -> Generator[None, 
         encoder.finish(file)
 
 
-async def _stream(reader: AudioReader, pieces: Sequence[Piece]) -> AsyncIterator[tuple[int, Pcm]]:
-    for piece in pieces:
-        offset = to_samples(piece.start_s)
+async def _stream(
+    reader: AudioReader, pieces: Sequence[Piece], starts_s: Sequence[float]
+) -> AsyncIterator[tuple[int, Pcm]]:
+    offset = 0
+    for piece, at_s in zip(pieces, starts_s, strict=True):
+        # Rounding must not leave a hole between joined pieces, since a hole ends the utterance.
+        offset = to_samples(at_s) if to_samples(at_s) - offset > _ROUNDING_SAMPLES else offset
         audio = reader.pieces(piece.track, piece.start_s, piece.end_s)
         while (pcm := await in_thread(next, audio, None)) is not None:
             yield offset, pcm

@@ -1,16 +1,19 @@
 """The transcript while the pass works on it. It is complete and usable at every moment."""
 
 import itertools
+import math
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from ...core import coverage
 from ...core.text import SENTENCE_END, UNSPACED, word_keys
-from ...core.transcript import Gap, Span, Spans, Speaker, TrackKey, Utterance
+from ...core.transcript import NO_WORDS, Gap, Span, Spans, Speaker, TrackKey, Utterance
 from ...core.voices import Voice
 from ..store.folder import MeetingTranscript
 from ..store.journal import Journal
+from .align import with_words
 from .echo_dedup import drop_echoed_words
 from .plan import Piece
 from .vad_scan import VadScan
@@ -33,6 +36,7 @@ class WorkingTranscript:
     Attributes:
         live: Each track's live finals.
         heard: The stretches of each track for which a model's new answer was accepted.
+        wordless: Speech in which the live model made out no words, even at its second try.
         protected: Where the live text must be kept: it is exact, or its audio is lost.
     """
 
@@ -40,6 +44,7 @@ class WorkingTranscript:
         self.scans: dict[TrackKey, VadScan] = {}
         self.live: dict[TrackKey, list[Utterance]] = defaultdict(list)
         self.heard: dict[TrackKey, list[Span]] = defaultdict(list)
+        self.wordless: dict[TrackKey, list[Span]] = defaultdict(list)
         self.protected: dict[TrackKey, Spans] = {}
         for line in journal.finals:
             self.live[line.track].append(line)
@@ -60,7 +65,8 @@ class WorkingTranscript:
         """Take a piece's new text, unless the model passed over most of what was heard live."""
         old, new = (sum(len(word_keys(e.text)) for e in side) for side in (piece.live, lines))
         if not old or (new and (2 * new >= old or old - new <= _MAX_DROPPED_WORDS)):
-            self._take(lines, piece.live, model)
+            passed_over = map(self.attribute, _passed_over(piece.live, lines))
+            self._take([*lines, *passed_over], piece.live, model)
             self.heard[piece.track].append(Span(piece.start_s, piece.end_s))
 
     def replace_shared(
@@ -132,6 +138,13 @@ class WorkingTranscript:
             for span in Spans(self.unheard(track), _SAME_SENTENCE_S)
             if span.duration_s >= _SHORTEST_WORD_S
         ]
+        for track, spans in self.wordless.items():
+            written = _word_spans(e for e in (*kept, *self._redone) if e.track == track)
+            gaps += (
+                Gap(Speaker(track.identity, ""), *hole, track.id, NO_WORDS)
+                for span in spans
+                for hole in coverage.wordless(Spans([span]), written)
+            )
         redone = drop_echoed_words(self._redone, kept, live, self.scans)
         model = " and ".join(self._models) or self._journal.model
         return MeetingTranscript(model, kept, gaps, redone)
@@ -161,6 +174,23 @@ def join_sentences(lines: Iterable[Utterance]) -> list[Utterance]:
         else:
             joined.append(line)
     return joined
+
+
+def _word_spans(lines: Iterable[Utterance]) -> list[Span]:
+    return [Span(each.start_s, each.end_s) for line in lines for each in line.words or [line]]
+
+
+def _passed_over(live: Sequence[Utterance], lines: Sequence[Utterance]) -> list[Utterance]:
+    """Return the runs of live words during which the new lines have none."""
+    kept = []
+    for start_s, end_s in Spans(_word_spans(lines)).outside(-math.inf, math.inf):
+        for line in live:
+            words = [w for w in line.words if start_s <= (w.start_s + w.end_s) / 2 < end_s]
+            # A word right beside a new one may be that word, timed a little differently.
+            low_s, high_s = start_s + coverage.REACH_S, end_s - coverage.REACH_S
+            if any(low_s <= word.start_s < high_s for word in words):
+                kept.append(with_words(line, words))
+    return kept
 
 
 def _mostly_in(line: Utterance, spans: Spans) -> bool:
