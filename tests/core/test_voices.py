@@ -58,14 +58,14 @@ def test_two_people_who_passed_as_one_are_divided_once_they_have_said_enough():
 
 def test_an_hour_of_stray_sounds_adds_no_voice_and_a_latecomer_gets_one():
     mic = Microphone()
-    for turn in range(120):
+    for turn in range(60):
         person = "abc"[turn % 3]
-        said = [mic.say(person, seconds=5) for _ in range(6)]
-        stray = [mic.say(chr(1000 + turn), seconds=0.9)] if turn > 6 else []
+        said = [mic.say(person, seconds=20) for _ in range(3)]
+        stray = [mic.say(chr(1000 + turn), seconds=0.9, text="Oh, my word. ")] if turn > 4 else []
 
         assert set(mic.ids(*said, *stray)) <= set("012")
 
-    assert mic.ids(mic.say("d", seconds=4), mic.say("d", seconds=4)) == "33"
+    assert mic.ids(mic.say("d", seconds=3), mic.say("d", seconds=3)) == "33"
 
 
 def test_fillers_that_sound_alike_are_no_person():
@@ -75,6 +75,15 @@ def test_fillers_that_sound_alike_are_no_person():
         said.insert(index + 2, mic.say("u", seconds=0.8, text="Um, okay. "))
 
     assert set(mic.one_by_one(said)) == {"0", "1"}
+
+
+def test_a_phrase_that_someone_keeps_repeating_is_no_person():
+    mic = Microphone(alike=0.6)
+    mic.ids(*(mic.say("a", seconds=9) for _ in range(30)))
+
+    assert set(mic.one_by_one(mic.say("p", text="Thank you very much. ") for _ in range(20))) == {
+        "0"
+    }
 
 
 def test_the_encoders_calibration_decides_how_alike_two_people_may_be():

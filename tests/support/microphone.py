@@ -29,13 +29,13 @@ class Microphone:
         self.tracker = VoiceTracker(enrolled)
         self.tracker.connected(ready(encoder))
 
-    def say(self, person, label=None, *, seconds=2.0, context=0, gap_s=0.3, text="So I said. "):
-        """`person` is a letter, or None for a segment without an embedding."""
+    def say(self, person, label=None, *, seconds=2.0, context=0, gap_s=0.3, text=None):
+        """`person` is a letter, or None for a segment without an embedding. Words never recur."""
         start = self.clock + to_samples(gap_s)
         self.clock = start + to_samples(seconds)
         embedding = person and tuple(unit(self._voice(person) + self._noise(seconds)).tolist())
         return Segment(
-            text=text,
+            text=text or "".join(f"w{start}x{n} " for n in range(round(3 * seconds) + 2)) + "end. ",
             start=start,
             end=self.clock,
             label=label,

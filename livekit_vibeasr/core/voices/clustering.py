@@ -1,7 +1,7 @@
 """Decides who said each piece of speech on one microphone, live and in the final pass alike.
 
 1. Pieces of a few words or more are merged by average linkage while they sound like one person.
-2. A cluster becomes a voice if it has enough speech, and clearly differs from every larger voice.
+2. A cluster becomes a voice if it has said enough, and clearly differs from every larger voice.
 3. Each piece gets a voice by Viterbi's algorithm, from its embedding, its label and its neighbours.
 
 The speech model's labels are evidence in each step, and the voices can overrule them.
@@ -19,7 +19,7 @@ import numpy as np
 
 from ..audio import to_seconds
 from ..protocol import Segment, VoiceCalibration
-from ..text import ends_sentence, tokenize
+from ..text import ends_sentence, word_keys
 from ..transcript import Span
 from .embeddings import EmbeddingStats, Matrix, compare, pool
 
@@ -28,8 +28,6 @@ _MIN_WORDS = 3
 _BREVITY = 0.1
 """Short pieces differ from a person's long ones, however many are pooled, by this share of their
 noise. `benchmarks.voice_fit` fits it."""
-_MIN_VOICE_PER_ROOT_S = 0.1
-"""Coughs and crosstalk add up, so a voice needs 0.5 s of speech in 25 s, and 6 s in an hour."""
 _HOUR_S = 3600.0
 _OTHER_LABEL = 1.2
 """Two labels of one context lower a similarity by this many times 1 - `same_voice`."""
@@ -57,7 +55,7 @@ class VoiceSample:
     Attributes:
         stats: Empty if the piece was too short to embed.
         label: The speech model's. It means something only within its `context`.
-        shapes_voice: Whether it says enough to define a voice. Other samples only get one.
+        words: Its different words, if it says enough to define a voice. Others only get one.
     """
 
     stats: EmbeddingStats
@@ -65,16 +63,17 @@ class VoiceSample:
     label: int | None
     context: int
     ends_sentence: bool
-    shapes_voice: bool
+    words: frozenset[str]
 
     @classmethod
     def of(cls, segment: Segment, calibration: VoiceCalibration) -> Self:
         span = Span(to_seconds(segment.start), to_seconds(segment.end))
         speech_s = to_seconds(segment.embedded_samples or segment.end - segment.start)
         stats = EmbeddingStats.of(segment.embedding, speech_s, calibration)
-        shapes_voice = bool(stats) and len(tokenize(segment.text)) >= _MIN_WORDS
+        keys = word_keys(segment.text)
+        words = frozenset(keys if stats and len(keys) >= _MIN_WORDS else ())
         is_end = ends_sentence(segment.text)
-        return cls(stats, span, segment.label, segment.context, is_end, shapes_voice)
+        return cls(stats, span, segment.label, segment.context, is_end, words)
 
 
 Cluster = list[int]
@@ -94,13 +93,12 @@ def find_voices(
         heard_s: All the speech so far, if the samples are only some of it.
     """
     heard_s = min(_HOUR_S, max(heard_s, sum(sample.stats.duration_s for sample in samples)))
-    min_s = _MIN_VOICE_PER_ROOT_S * math.sqrt(heard_s)
-    clusters = [[index] for index, sample in enumerate(samples) if sample.shapes_voice]
+    clusters = [[index] for index, sample in enumerate(samples) if sample.words]
     lenient = calibration.same_voice
 
     def cluster(limit: float, trust: float) -> list[Cluster]:
         penalty = trust * _OTHER_LABEL * (1 - limit)
-        return _distinct(samples, _link(samples, clusters, limit, penalty), limit, penalty, min_s)
+        return _distinct(samples, _link(samples, clusters, limit, penalty), limit, penalty, heard_s)
 
     voices = cluster(lenient, trust=0.0)
     if trust := _trust_in_labels(samples, voices):
@@ -194,28 +192,40 @@ def _distinct(
     clusters: list[Cluster],
     limit: float,
     penalty: float,
-    min_s: float,
+    heard_s: float,
 ) -> list[Cluster]:
-    """Return the clusters that are voices. One that is only too alike joins the nearest."""
+    """Return the clusters that are voices. One that is only too alike joins the nearest.
+
+    Crosstalk adds up, and a phrase that someone repeats can sound like a person of its own. So the
+    longer the meeting, and the nearer another voice, the more different words a voice needs: after
+    an hour, about 14 for a plain stranger and 30 for a similar one.
+    """
     pools = pool_clusters(samples, clusters)
-    order, labels = list[int](), set[Hashable]()
+    needed = (1 - limit) * math.sqrt(heard_s)
+    num_words: dict[int, float] = {}
+    labels: set[Hashable] = set()
     for index in sorted(range(len(clusters)), key=lambda index: -pools[index].duration_s):
-        own = {(samples[i].context, samples[i].label) for i in clusters[index]}
-        own = {key for key in own if key[1] is not None}
+        members = [samples[i] for i in clusters[index]]
+        own = {(each.context, each.label) for each in members if each.label is not None}
+        count = len({word for each in members for word in each.words})
         # However little someone says, a label of their own vouches that they are no stray sound.
-        if not order or pools[index].duration_s >= min_s or (own and own.isdisjoint(labels)):
-            order.append(index)
+        is_vouched_for = bool(own) and own.isdisjoint(labels)
+        if is_vouched_for or count >= needed or not num_words:
+            num_words[index] = math.inf if is_vouched_for else count
             labels |= own
-    apart = penalty * _disagreement(samples, [clusters[i] for i in order])
+    apart = penalty * _disagreement(samples, [clusters[index] for index in num_words])
     voices: dict[int, Cluster] = {}
     stats: dict[int, EmbeddingStats] = {}
-    for rank, index in enumerate(order):
+    for rank, index in enumerate(num_words):
         owner = rank
         if voices:
-            similarity, spread = compare([pools[index]], list(stats.values()))
-            doubt = spread[0] + _BREVITY * len(clusters[index]) / pools[index].precision
-            alike = similarity[0] + doubt - apart[rank, list(voices)]
-            owner = list(voices)[alike.argmax()] if alike.max() > limit else rank
+            (similarity,), (spread,) = compare([pools[index]], list(stats.values()))
+            similarity -= apart[rank, list(voices)]
+            alike = similarity + spread + _BREVITY * len(clusters[index]) / pools[index].precision
+            if alike.max() > limit:
+                owner = list(voices)[alike.argmax()]
+            elif num_words[index] * (1 - similarity.max()) < needed:
+                continue
         voices[owner] = voices.get(owner, []) + clusters[index]
         stats[owner] = stats.get(owner, EmbeddingStats()) + pools[index]
     return list(voices.values())

@@ -133,7 +133,7 @@ class VoiceTracker:
         """
         kept = [index for index, sample in enumerate(samples[:-1]) if sample.stats]
         if len(kept) >= MAX_SAMPLES:
-            kept = [index for index in kept if samples[index].shapes_voice]
+            kept = [index for index in kept if samples[index].words]
         while len(kept) >= MAX_SAMPLES:
             ((most, _),) = Counter(numbers[index] for index in kept).most_common(1)
             kept.remove(next(index for index in kept if numbers[index] == most))
