@@ -16,12 +16,13 @@ LOOKAHEAD_SAMPLES = to_samples(1.6)
 """A word is settled only once the model has heard this much after it."""
 
 _SHORT_SAMPLES = to_samples(3.0)
+"""Longer speech shows its own language, and a primer in another voice only adds errors to it."""
 _SURE = 0.85
 """Below this confidence, a short first utterance may have been read in the wrong language."""
 
 
 class ParakeetRecognizer:
-    """Reads each window after the stream's latest speech, or at first after a primer."""
+    """Reads short audio after the stream's latest speech, or at first after a primer."""
 
     def __init__(self, network: ParakeetNetwork, thread: InferenceThread, options: Open) -> None:
         self.window_samples = EARLY_WINDOW_SAMPLES if options.settle_early else MAX_SAMPLES
@@ -31,6 +32,7 @@ class ParakeetRecognizer:
         self._language = language if language in SCRIPTS else None
         self._memory: Memory | None = None
         self._after_tail: Memory | None = None
+        self._mid_utterance = False
         self.set_keyterms(options.keyterms)
 
     def set_keyterms(self, keyterms: Sequence[str]) -> None:
@@ -43,7 +45,7 @@ class ParakeetRecognizer:
             return reading.decoded(end), reading.memory(end) if reading.tokens else self._memory
 
         decoded, self._memory = await self._thread.run(work, Priority.FINAL)
-        self._after_tail = None
+        self._after_tail, self._mid_utterance = None, True
         return decoded
 
     async def decode_tail(self, tail: Waveform, priority: Priority) -> Decoded:
@@ -58,6 +60,7 @@ class ParakeetRecognizer:
 
     def finish(self) -> None:
         self._memory, self._after_tail = self._after_tail or self._memory, None
+        self._mid_utterance = False
 
     def close(self) -> None:
         self._memory = self._after_tail = None
@@ -65,9 +68,11 @@ class ParakeetRecognizer:
     def _read(self, audio: Waveform) -> Reading:
         network = self._network
         read = partial(network.read, audio, keyterms=self._keyterms, language=self._language)
-        reading = read(self._memory or network.primer(self._language))
-        is_unguided = not self._memory and not self._language and len(audio) < _SHORT_SAMPLES
-        if is_unguided and 0 < reading.confidence < _SURE:
+        if self._memory and (self._mid_utterance or len(audio) <= EARLY_WINDOW_SAMPLES):
+            return read(self._memory)
+        is_short = len(audio) < _SHORT_SAMPLES
+        reading = read(network.primer(self._language if is_short else None))
+        if is_short and not self._language and 0 < reading.confidence < _SURE:
             # English is the language that the model knows best, and most often mistakes.
             return max(reading, read(network.primer("en")), key=lambda each: each.confidence)
         return reading
