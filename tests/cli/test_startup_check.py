@@ -40,7 +40,7 @@ async def test_parakeet_passes_and_fails_once_a_layer_is_damaged(monkeypatch):
     plan, engine = Plan(Placement(CPU_MODEL)), parakeet()
     await check_engines(plan, engine, None)
 
-    norm = engine._network._model.encoder.layers[-1].norm_out
+    norm = engine._network._encoder._model.encoder.layers[-1].norm_out
     monkeypatch.setitem(norm._parameters, "weight", torch.nn.Parameter(-norm.weight.flip(0), False))
 
     with pytest.raises(ModelError, match=r'It heard ".*" for "Then we.*damaged download'):
