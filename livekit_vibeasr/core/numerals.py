@@ -22,6 +22,7 @@ _MIN_DICTATED = 3
 """Two numbers in a row are often separate, as in "two five dollar bills"."""
 _MIN_DICTATED_WITH_COMMAS = 4
 _ALSO_A_WORD = {("fr", "neuf"), ("it", "sei"), ("de", "acht"), ("nl", "acht")}
+_PER = {"pour", "por", "per"}
 
 
 class Edit(NamedTuple):
@@ -112,7 +113,8 @@ def _expand_english(words: Sequence[_TextWord]) -> list[_TextWord]:
         elif word.spelling.endswith("s"):
             expanded.append(replace(word, spelling="", value=None))
         else:
-            if before == "a" and (word.value or 0) >= 100:
+            is_fraction = any(e.spelling in ("half", "quarter") for e in expanded[-3:-1])
+            if before == "a" and (word.value or 0) >= 100 and not is_fraction:
                 expanded[-1] = replace(expanded[-1], spelling="one", value=1, starts_number=True)
             expanded.append(word)
     for match in _OH_AS_ZERO.finditer("".join(word.shape for word in expanded)):
@@ -156,7 +158,14 @@ def _numbers(words: Sequence[_TextWord], language: str) -> list[Edit]:
         follows = before.is_digit or (before.value is not None and word.after == " ")
         return is_ambiguous and not (follows and number.start > 0)
 
-    return sorted(number for number in found if not is_lone_word(number))
+    def is_bare_scale(number: Edit) -> bool:
+        """Such as the last word of "a few hundred", "1.5 million" and "dix pour cent"."""
+        if number.end - number.start > 1 or not re.fullmatch("100+", number.text):
+            return False
+        is_percent = number.text == "100" and words[number.start - 1].spelling in _PER
+        return language == "en" or is_percent or int(number.text) >= 10**6
+
+    return sorted(each for each in found if not (is_lone_word(each) or is_bare_scale(each)))
 
 
 def _runs(words: Sequence[_TextWord], numbers: Sequence[Edit]) -> Iterator[list[Edit]]:
