@@ -133,7 +133,8 @@ class Finisher:
         if not kept or _shortfall(new) <= _shortfall(kept):
             return new
         if (await in_thread(meeting.read_state)).finished_at:
-            raise MeetingError(f"the earlier summary stays, as {new.notes_failure}")
+            reason = new.notes_failure or "the LLM wrote no note that passed the checks"
+            raise MeetingError(f"the earlier summary stays, as {reason}")
         return kept
 
 
@@ -245,9 +246,10 @@ def _spoken(minutes: Minutes) -> list[tuple[str, str]]:
     return [(line.speaker_id, line.text) for line in minutes.lines]
 
 
-def _shortfall(minutes: Minutes) -> tuple[int, bool]:
+def _shortfall(minutes: Minutes) -> tuple[bool, int, bool]:
+    is_empty = all(item.entered for section in SECTIONS for item in getattr(minutes, section))
     num_uncovered = sum(part.last_line - part.first_line + 1 for part in minutes.failed_parts)
-    return num_uncovered, bool(minutes.unreconciled)
+    return is_empty, num_uncovered, bool(minutes.unreconciled)
 
 
 def _conclude(meeting: MeetingFolder, minutes: Minutes) -> None:

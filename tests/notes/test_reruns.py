@@ -39,6 +39,16 @@ async def test_an_llm_that_is_down_does_not_cost_the_summary(server, tmp_path):
     assert load_minutes(folder) == resumed == good
 
 
+async def test_an_llm_whose_notes_all_fail_the_checks_does_not_cost_the_summary(server, tmp_path):
+    folder = await recorded(server.url, tmp_path)
+    good = await finish(server.url, folder, llm=Replier(NOTES))
+
+    with pytest.raises(MeetingError, match="no note that passed"):
+        await finish(server.url, folder, llm=Replier({"decisions": ["Ship on Friday"]}))
+
+    assert load_minutes(folder) == good
+
+
 async def test_a_summary_is_not_kept_for_lines_that_changed_speaker(server, tmp_path):
     folder = await recorded(server.url, tmp_path)
     await finish(server.url, folder, llm=Replier(NOTES))

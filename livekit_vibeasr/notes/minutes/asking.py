@@ -29,7 +29,10 @@ Reply = dict[str, list[object]]
 
 _RETRIES = RetryPolicy(first_pause_s=1.0, longest_pause_s=20.0, patience_s=10.0)
 _NO_THINKING = {"extra_kwargs": {"reasoning_effort": "none"}}
-_THINKING = re.compile(r"\A.*(?:</think(?:ing)?>|\[/THINK\])", re.DOTALL)
+_THINKING = re.compile(
+    r"\A.*(?:</think(?:ing)?>|\[/THINK\])|(?:<think(?:ing)?>|\[THINK\]).*", re.DOTALL
+)
+"""Thinking that has ended, or that a cap on the reply cut off."""
 _OBJECT = re.compile(r'\{\s*"')
 _PIECE = re.compile(rf"[{UNSPACED}]{{1,3}}|[^\W{UNSPACED}]+|[^\w\s]+")
 
@@ -57,7 +60,7 @@ class Asker:
                 raise SendLess(reason_for(error)) from None
             raise
         if not text.strip() and self._is_openai_like and not self._options:
-            # Servers hide a model's thinking, so one that thought until its cap says nothing.
+            # A model that thought until its cap has said nothing.
             with contextlib.suppress(APIStatusError):
                 text = await self._ask_with_schema(prompt, **_NO_THINKING)
                 self._options = _NO_THINKING
@@ -118,12 +121,11 @@ class Asker:
                     break
         if _was_cut(prompt, num_read):
             raise SendLess("the LLM's server read only part of what it was sent")
-        return text
+        return _THINKING.sub("", text)
 
 
 def read_reply(text: str, prompt: Prompt) -> Reply:
-    """Find the object among any reasoning, drafts, prose and code fences before and around it."""
-    text = _THINKING.sub("", text)
+    """Find the object among any drafts, prose and code fences before and around it."""
     keys = prompt.schema.model_fields
     # Only the last object that starts with one of our keys counts: a draft is no stand-in for it.
     begun = [found.start() for found in re.finditer(rf'\{{\s*"(?:{"|".join(keys)})"\s*:', text)]

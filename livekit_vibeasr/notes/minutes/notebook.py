@@ -79,13 +79,16 @@ class Notebook:
     def add(self, reply: Reply, checker: Checker) -> None:
         """Take the LLM's notes on some lines."""
         self._summary += self._checked(reply.get("summary", ()), checker)
+        reversals: list[tuple[Item, Note]] = []
         for kind, section in _SECTIONS.items():
             for entry in reply.get(section, ()):
                 for item in self._checked([entry], checker):
                     if item.line not in self._entered:
                         self._notes.append(note := Note(kind, item))
-                        for old in self._checked(_inner(entry, "replaces"), checker):
-                            _replace(self._entered.get(old.line, Note(kind, old)), note)
+                        earlier = self._checked(_inner(entry, "replaces"), checker)
+                        reversals += ((old, note) for old in earlier)
+        for old, note in reversals:
+            self._reverse(old, note)
         for entry in reply.get("topics", ()):
             self._add_topic(entry, checker)
 
@@ -136,6 +139,15 @@ class Notebook:
             except Rejected as rejection:
                 self.rejected[rejection.fault] += 1
         return items
+
+    def _reverse(self, old: Item, note: Note) -> None:
+        """A model may also list `old` as if it stood, or give a note as its own history."""
+        same = note.kind, word_keys(old.text)
+        copies = [each for each in self.standing if (each.kind, word_keys(each.item.text)) == same]
+        listed = [each for each in copies if each.item.line < note.item.line]
+        if listed or note not in copies:
+            for each in listed or [self._entered.get(old.line, Note(note.kind, old))]:
+                _replace(each, note.latest)
 
     def _add_topic(self, entry: object, checker: Checker) -> None:
         """A topic whose own quote fails can rest on that of its first point."""

@@ -130,13 +130,15 @@ async def test_a_quota_that_is_used_up_is_not_waited_for_without_end(virtual_tim
     assert asyncio.get_running_loop().time() - began < asking.MAX_WAIT_S + 5
 
 
-@pytest.mark.parametrize("style", ["tags", "closing tag", "field", "until the cap"])
+@pytest.mark.parametrize("style", ["tags", "closing tag", "field", "until the cap", "open tag"])
 async def test_a_model_that_thinks_aloud_gives_complete_notes(style):
     thought = 'Perhaps {"decisions": []} would do? No. ' * 1000
 
     def answer(body):
         if style == "until the cap" and body.get("reasoning_effort") != "none":
             return streamed("", reasoning=thought)
+        if style == "open tag" and body.get("reasoning_effort") != "none":
+            return streamed(f"<think>{thought}")
         before = {"tags": f"<think>{thought}</think>", "closing tag": f"{thought}</think>"}
         return streamed(before.get(style, "") + notes_on(body), reasoning=thought)
 

@@ -69,6 +69,25 @@ def test_what_stands_after_changes(kinds, changes, expected):
     assert outcome(reconcile(kinds, *changes)) == expected
 
 
+@pytest.mark.parametrize(
+    ("listed", "expected"),
+    [
+        ({1: [], 2: [1]}, "d2<1"),
+        ({3: [2], 2: [1], 1: []}, "d3<1<2"),
+        ({1: [1], 2: []}, "d1 d2"),
+    ],
+)
+def test_a_reply_that_lists_a_decision_and_gives_it_as_history_shows_it_once(listed, expected):
+    minutes = minutes_of([(ANA, f"Statement number {n} stands") for n in (1, 2, 3)])
+    notes = {n: entry(str(n), [n], f"Statement number {n} stands") for n in (1, 2, 3)}
+    decisions = [notes[n] | {"replaces": [notes[e] for e in old]} for n, old in listed.items()]
+    notebook = Notebook(minutes)
+
+    notebook.add({"decisions": decisions}, Checker(minutes.lines, minutes.attendees))
+
+    assert outcome(notebook.sections()) == expected
+
+
 _NUMBERS = st.integers(-1, 7)
 _CHANGES = st.tuples(_NUMBERS, st.sampled_from(["repeated", "replaced", "answered"]), _NUMBERS)
 
