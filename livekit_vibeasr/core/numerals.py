@@ -190,4 +190,7 @@ def _runs(words: Sequence[_TextWord], numbers: Sequence[Edit]) -> Iterator[list[
             # text2num reads "zero seven" as one number, but it was dictated as two.
             count = sum(1 + len(each.text[:-1]) - len(each.text[:-1].lstrip("0")) for each in run)
             is_repeat = words[run[0].start].start == words[run[-1].end - 1].start
-            yield from [run] if count >= _MIN_DICTATED or is_repeat else ([each] for each in run)
+            # Three longer numbers are often a date or a list, as in "ten fifteen twenty minutes".
+            num_long = sum(len(each.text.lstrip("0")) > 1 for each in run)
+            least = _MIN_DICTATED + (num_long > 1)
+            yield from [run] if count >= least or is_repeat else ([each] for each in run)

@@ -133,7 +133,7 @@ class Finisher:
         if not kept or _shortfall(new) <= _shortfall(kept):
             return new
         if (await in_thread(meeting.read_state)).finished_at:
-            reason = new.notes_failure or "the LLM wrote no note that passed the checks"
+            reason = new.notes_failure or "the LLM wrote no notes"
             raise MeetingError(f"the earlier summary stays, as {reason}")
         return kept
 
@@ -247,9 +247,8 @@ def _spoken(minutes: Minutes) -> list[tuple[str, str]]:
 
 
 def _shortfall(minutes: Minutes) -> tuple[bool, int, bool]:
-    is_empty = all(item.entered for section in SECTIONS for item in getattr(minutes, section))
     num_uncovered = sum(part.last_line - part.first_line + 1 for part in minutes.failed_parts)
-    return is_empty, num_uncovered, bool(minutes.unreconciled)
+    return not minutes.has_llm_notes, num_uncovered, bool(minutes.unreconciled)
 
 
 def _conclude(meeting: MeetingFolder, minutes: Minutes) -> None:

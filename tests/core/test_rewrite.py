@@ -64,6 +64,8 @@ def test_new_words_cover_the_time_of_the_words_that_they_replace():
         ("en", "4 1 one one", "4111"),
         ("en", "nineteen oh five", "1905"),
         ("en", "Oh, five five five. Six", "Oh, 555. 6"),
+        ("en", "June five twenty twenty four", "June 5 20 24"),
+        ("en", "ten fifteen twenty minutes", "10 15 20 minutes"),
         ("en", "Oh twenty five dollars", "Oh 25 dollars"),
         ("en", "two five dollar bills", "2 5 dollar bills"),
         ("en", "ten, twenty, thirty, forty", "10, 20, 30, 40"),

@@ -173,7 +173,15 @@ class Minutes(_Record):
     @property
     def notes_failure(self) -> str | None:
         """Why the LLM's notes are incomplete, if they are."""
-        return self.failed_parts[0].reason if self.failed_parts else self.unreconciled
+        if self.failed_parts:
+            return self.failed_parts[0].reason
+        if self.rejected and not self.has_llm_notes:
+            return "the LLM wrote no note that passed the checks"
+        return self.unreconciled
+
+    @property
+    def has_llm_notes(self) -> bool:
+        return any(not item.entered for name in SECTIONS for item in getattr(self, name))
 
     @field_validator("audio")
     @classmethod

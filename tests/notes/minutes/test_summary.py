@@ -34,6 +34,11 @@ async def test_only_items_without_a_real_quote_are_left_out_and_counted():
     assert Minutes.model_validate_json(minutes.model_dump_json()) == minutes
 
 
+async def test_notes_that_all_fail_the_checks_count_as_failed():
+    minutes = await summarize(minutes_of(), Replier({"decisions": ["Just a sentence"]}))
+    assert minutes.notes_failure == "the LLM wrote no note that passed the checks"
+
+
 async def test_a_topic_with_an_invented_quote_rests_on_its_points():
     invented = entry("The date", [1], "nobody said this")
     reply = {"topics": [invented | {"points": [DECISION, invented]}, invented]}
