@@ -24,6 +24,9 @@ _CLAUSE_BONUS = to_samples(0.2)
 _WORD_MARGIN = to_samples(0.2)
 """A timed word's sound may reach this far beyond its times."""
 
+_WORD_GAP = to_samples(0.5)
+"""Sound without words for this long is often two people at once, as one takes over."""
+
 _FRAME = to_samples(0.01)
 _MIN_PAUSE_FRAMES = 18
 """Longer than the silence inside a word, and shorter than a quick change of speaker."""
@@ -64,14 +67,14 @@ def _is_timed(segment: Segment) -> bool:
 
 
 def _cut_timed(segment: Segment, runs: list[range]) -> list[SpokenText]:
-    """Cut at the ends of sentences, and between the words nearest to each pause."""
+    """Cut at the ends of sentences, at gaps in the words, and nearest to each pause."""
     words = segment.words or ()
     texts = re.findall(r"\s*\S+\s*", segment.text)
     gaps = np.array([words[0].start, *(word.start for word in words[1:]), words[-1].end])
     cuts = {
         index + 1: words[index + 1].start
         for index, word in enumerate(words[:-1])
-        if SENTENCE_END.search(word.text)
+        if SENTENCE_END.search(word.text) or words[index + 1].start - word.end >= _WORD_GAP
     }
     for before, after in pairwise(runs):
         # A word is often timed before its sound starts, but seldom after.

@@ -100,6 +100,12 @@ def test_timed_words_are_cut_at_sentence_ends_and_pauses():
     assert tuple(w for piece in cut([segment], audio) for w in piece.segment.words) == segment.words
 
 
+def test_timed_words_are_cut_at_a_gap_that_is_not_silent():
+    segment = timed(("so", 0, 0.5), ("we", 0.6, 1), ("I", 1.7, 2), ("do", 2, 2.5))
+
+    assert layout([segment], sound((0, 2.5))) == [("so we ", 0, 1.2), ("I do ", 1.7, 2.5)]
+
+
 def test_a_noise_far_from_timed_words_is_not_their_speech():
     audio = sound((0, 0.5), (1, 1.5), (2.5, 3))
 
