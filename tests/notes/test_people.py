@@ -1,5 +1,9 @@
 """The offline model's labels on a shared microphone, checked against made-up embeddings."""
 
+from dataclasses import replace
+
+import pytest
+
 from livekit_vibeasr import Speaker, Utterance
 from livekit_vibeasr.notes.final_pass.transcript import WorkingTranscript
 from livekit_vibeasr.notes.final_pass.voices import VoicedSegment, find_people
@@ -67,6 +71,17 @@ def test_labels_keep_apart_voices_too_alike_to_tell_by_ear():
 
 def test_a_label_of_their_own_keeps_someone_who_says_one_sentence_in_an_hour():
     assert found(segments("xy" * 360 + "z", "AB" * 360 + "C")).endswith("xyz")
+
+
+@pytest.mark.parametrize(
+    ("alike", "names", "first"), [(0.2, {}, "xyz"), (0.6, {"0": "Ana"}, "xyz"), (0.6, {}, "xy")]
+)
+def test_a_host_who_only_opens_a_long_meeting_stays_if_named_or_distinct(alike, names, first):
+    heard = segments("z" + "xy" * 150, "?" * 301, alike=alike)
+    opening = heard[0].segment.model_copy(update={"text": "Welcome to you all."})
+    heard[0] = replace(heard[0], segment=opening)
+
+    assert set(found(heard, live("0" + "12" * 150, names))) == set(first)
 
 
 def test_the_number_of_people_is_kept_to():

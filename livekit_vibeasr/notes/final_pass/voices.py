@@ -8,10 +8,19 @@ from ...core.audio import to_seconds
 from ...core.protocol import Segment, VoiceCalibration
 from ...core.transcript import Span, Spans, Utterance
 from ...core.voices import Voice, Voiceprint, VoiceTracker
-from ...core.voices.clustering import VoiceSample, assign_voices, find_voices, pool_clusters
+from ...core.voices.clustering import (
+    Cluster,
+    VoiceSample,
+    assign_voices,
+    find_voices,
+    pool_clusters,
+)
+from ...core.voices.embeddings import compare
 from ...core.voices.names import match_names, usable_voiceprints
 
 _MAJORITY = 0.6
+_PLAINLY = 3.0
+"""Most strangers are over this many times as far as `same_voice`, and repeated phrases nearer."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,7 @@ def find_people(
     names: dict[Hashable, str] = {}
     for part, indices in parts.items():
         segments = [heard[index].segment for index in indices]
-        numbers, named = _tell_apart(heard[indices[0]], segments, voiceprints, num_speakers)
+        numbers, named = _tell_apart(heard[indices[0]], segments, live, voiceprints, num_speakers)
         spans = [Span(to_seconds(each.start), to_seconds(each.end)) for each in segments]
         was = live_voices(numbers, spans, live)
         for index, number in zip(indices, numbers, strict=True):
@@ -72,6 +81,7 @@ def find_people(
 def _tell_apart(
     first: VoicedSegment,
     segments: Sequence[Segment],
+    live: Sequence[Utterance],
     voiceprints: Sequence[Voiceprint],
     num_speakers: int | None,
 ) -> tuple[list[int], dict[int, str]]:
@@ -80,9 +90,43 @@ def _tell_apart(
         return [-1 if each.label is None else each.label for each in segments], {}
     samples = [VoiceSample.of(segment, calibration) for segment in segments]
     voices = find_voices(samples, calibration, num_speakers)
+    voices += _brief_speakers(samples, voices, live, calibration)
+    voices = voices[:num_speakers]
     pools = dict(enumerate(pool_clusters(samples, voices)))
     names = match_names(pools, usable_voiceprints(voiceprints, first.encoder), calibration, {})
     return assign_voices(samples, voices, calibration), names
+
+
+def _brief_speakers(
+    samples: Sequence[VoiceSample],
+    voices: Sequence[Cluster],
+    live: Sequence[Utterance],
+    calibration: VoiceCalibration,
+) -> list[Cluster]:
+    """Return the live voices that said too little for a long meeting, but are surely people.
+
+    Such a voice had an enrolled name, or is plainly unlike everyone else.
+    """
+    lines: dict[str, list[Utterance]] = defaultdict(list)
+    for line in live:
+        if line.speaker.voice:
+            lines[line.speaker.voice].append(line)
+    found, taken = list(voices), {index for voice in voices for index in voice}
+    for key, said in lines.items():
+        spoken = Spans(line.span for line in said)
+        own = [
+            index
+            for index, sample in enumerate(samples)
+            if sample.words and 2 * spoken.covered_s(*sample.span) > sample.span.duration_s
+        ]
+        stray = [index for index in own if index not in taken]
+        if 2 * len(stray) > len(own):
+            similarity, _ = compare(pool_clusters(samples, [stray]), pool_clusters(samples, found))
+            is_named = not said[-1].speaker.name.endswith(f"({key})")
+            if 1 - similarity.max() > (1 - calibration.same_voice) * (1 if is_named else _PLAINLY):
+                found.append(stray)
+                taken.update(stray)
+    return found[len(voices) :]
 
 
 def live_voices(
