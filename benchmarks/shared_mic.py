@@ -30,7 +30,7 @@ from tests.support.parakeet import parakeet
 from tests.support.serving import serve, transcribe
 from tests.support.voices import speaker_embedder
 
-COST_S = 120
+COST_S = 60
 
 
 async def listen(
