@@ -132,5 +132,9 @@ def _retime(spoken: Sequence[TimedWord], texts: Sequence[str]) -> Iterator[Timed
         return
     start_s, end_s = spoken[0].start_s, spoken[-1].end_s
     edges = [*(start_s + (end_s - start_s) * n / len(texts) for n in range(len(texts))), end_s]
+    # A number is wrong if any of its digits is.
+    confidence = min(
+        (word.confidence for word in spoken if word.confidence is not None), default=None
+    )
     for text, (start_s, end_s) in zip(texts, itertools.pairwise(edges), strict=True):
-        yield replace(spoken[0], text=text, start_s=start_s, end_s=end_s)
+        yield TimedWord(text, start_s, end_s, confidence)

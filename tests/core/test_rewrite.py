@@ -142,3 +142,11 @@ def test_a_bad_replacement_is_refused(replace):
 def test_numerals_in_an_unknown_language_are_refused(language):
     with pytest.raises(ValueError, match="da, de, en"):
         Rewriter(numerals=True, language=language)
+
+
+def test_a_joined_number_is_as_uncertain_as_its_least_certain_digit():
+    digits = [("four", 0.9), ("two", 0.3), ("seven", 0.8)]
+    words = tuple(TimedWord(text, n, n + 1, sure) for n, (text, sure) in enumerate(digits))
+    said = Utterance("1", Speaker("ana", "Ana"), "four two seven", 0, 3, words=words)
+
+    assert Rewriter((), True, "en").apply(said).words == (TimedWord("427", 0, 3, 0.3),)
