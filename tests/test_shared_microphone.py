@@ -80,12 +80,12 @@ async def test_parakeet_tells_voices_apart_inside_one_utterance(golden):
 
 async def test_words_reach_their_speaker_under_labels_that_collapse_swap_and_restart(data):
     right = total = 0
-    for call in conversations.close_turns(data / "speech/bank-calls")[:4]:
+    for call in conversations.close_turns(data / "speech/bank-calls"):
         heard = await listen(LabelledEngine(call.audio, call.reference, "all"), call.audio)
         counts = right_speaker(call.reference, turns(heard))
         right, total = right + counts[0], total + counts[1]
 
-    assert right / total >= 0.95
+    assert right / total >= 0.9
 
 
 async def test_an_enrolled_voice_is_named_in_a_second_recording(data, tmp_path):

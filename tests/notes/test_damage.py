@@ -75,7 +75,8 @@ def damaged_copies(folder, damage, names=None):
 def cut_off(folder):
     """Leave a recording as a kill does: with no end in the journal, and no length in its takes."""
     journal = folder / "journal.jsonl"
-    journal.write_text("".join(journal.read_text().splitlines(keepends=True)[:-1]))
+    lines = journal.read_text().splitlines(keepends=True)
+    journal.write_text("".join(line for line in lines if '"ended"' not in line))
     for take in folder.glob("audio/*.flac"):
         take.write_bytes(take.read_bytes()[:22] + bytes(4) + take.read_bytes()[26:])
 
@@ -144,8 +145,8 @@ async def test_audio_outlasts_its_days_in_a_damaged_folder(server, tmp_path, dam
 async def test_a_journal_that_lost_whole_lines_is_not_taken_for_a_kill(server, tmp_path):
     folder = await recorded(server.url, tmp_path, keep_audio_days=0)
     journal = folder / "journal.jsonl"
-    lines = journal.read_text().splitlines(keepends=True)[:-1]
-    journal.write_text("".join(line for line in lines if '"said"' not in line))
+    lines = journal.read_text().splitlines(keepends=True)
+    journal.write_text("".join(e for e in lines if '"said"' not in e and '"ended"' not in e))
 
     minutes = await finish(server.url, folder)
 
