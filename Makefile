@@ -23,7 +23,7 @@ test-newest: .venv/.models
 	$(BIN)/uv venv --clear --python $(NEWEST_PYTHON) .venv-newest
 	$(BIN)/uv pip install --python .venv-newest --system-certs --upgrade --editable ".[server,dev]"
 	OMP_NUM_THREADS=1 .venv-newest/bin/pytest -n $(WORKERS) --dist loadgroup \
-		tests/client tests/stt tests/cli tests/test_media.py tests/test_package.py
+		tests/client tests/stt tests/cli tests/notes tests/test_media.py tests/test_package.py
 
 test-vllm: .venv-vllm/.installed
 	.venv-vllm/bin/python -m pytest tests/vllm --timeout 600

@@ -26,7 +26,7 @@ _CONFINED = {
     "protocol_whitelist": "none",
 }
 # PyAV 19 reads tags in any encoding. Python 3.11 has only earlier ones, which must be told to.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 BLOCK = to_samples(0.1)
 _MIN_HOLE_S = 0.1
 _MAX_HOLE_S = 3600.0
@@ -242,7 +242,7 @@ def _open(file: BinaryIO, name: str) -> InputContainer:
             raise AudioFileError(f"{name} is empty")
         file.seek(0)
     try:
-        container: InputContainer = av.open(file, "r", container_options=_CONFINED, **_ANY_TAGS)
+        container: InputContainer = av.open(file, "r", container_options=_CONFINED, **ANY_TAGS)
     except (av.FFmpegError, OSError) as error:
         raise AudioFileError(
             f"{name} is not audio, or is damaged: use WAV, FLAC, MP3, M4A, Ogg, WebM or a video"

@@ -10,6 +10,7 @@ import av
 import numpy as np
 
 from ...core.audio import SAMPLE_RATE, Pcm
+from ...media.decoder import ANY_TAGS
 
 # The signature, then the header of a STREAMINFO block of 34 bytes.
 _SIGNATURE = b"fLaC"
@@ -110,4 +111,5 @@ def is_whole(path: Path) -> bool:
 
 
 def _open(path: Path) -> av.container.InputContainer:
-    return av.open(f"file:{path}", "r", format="flac", metadata_errors="replace")
+    container: av.container.InputContainer = av.open(f"file:{path}", "r", format="flac", **ANY_TAGS)
+    return container
