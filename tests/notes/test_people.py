@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from livekit_vibeasr import Speaker, Utterance
+from livekit_vibeasr import Speaker, TimedWord, Utterance
 from livekit_vibeasr.notes.final_pass.transcript import WorkingTranscript
 from livekit_vibeasr.notes.final_pass.voices import VoicedSegment, find_people
 from livekit_vibeasr.notes.store.journal import Journal
@@ -123,3 +123,18 @@ def test_a_live_voice_that_collapsed_gives_nobody_its_id_or_name():
     assert named("xyzxyz", live("000000", {"0": "Ana"})) == [
         (f"S{n}", f"room (S{n})") for n in (1, 2, 3)
     ]
+
+
+def test_a_line_that_runs_across_a_live_change_of_speaker_is_divided():
+    def line(start_s, end_s):
+        words = tuple(TimedWord(f"w{at}", at, at + 1) for at in range(start_s, end_s))
+        text = " ".join(word.text for word in words)
+        return Utterance("", Speaker("room", ""), text, start_s, end_s, words=words)
+
+    transcript = WorkingTranscript(Journal(finals=live("0101")))
+    lines = [line(0, 5), line(5, 10), line(10, 17)]
+
+    *_, before, after = transcript.attribute_voices("room", lines, "xyx", {})
+
+    assert (before.speaker.voice, before.text) == ("S0", "w10 w11 w12 w13 w14")
+    assert (after.speaker.voice, after.text) == ("S1", "w15 w16")

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ...core import coverage
 from ...core.text import SENTENCE_END, UNSPACED, word_keys
-from ...core.transcript import NO_WORDS, Gap, Span, Spans, Speaker, TrackKey, Utterance
+from ...core.transcript import NO_WORDS, Gap, Span, Spans, Speaker, TimedWord, TrackKey, Utterance
 from ...core.voices import Voice
 from ..store.folder import MeetingTranscript
 from ..store.journal import Journal
@@ -28,6 +28,7 @@ _EDGE_S = 0.5
 """Sound this close to a live line is part of it."""
 _SAME_SENTENCE_S = 1.0
 _LONGEST_LINE_S = 30.0
+_LIVE_TURN_S = 1.0
 
 
 class WorkingTranscript:
@@ -105,7 +106,15 @@ class WorkingTranscript:
             # Only an enrolled name is kept. Others derive from the participant's, which can change.
             kept = None if name.endswith(f"({key})") or name in enrolled.values() else name
             voices[person] = Voice(key, enrolled.get(person) or kept or None)
-        return [self.attribute(e, voices[person]) for e, person in zip(lines, people, strict=True)]
+        spoken = {
+            voice: Spans(line.span for line in live if line.speaker.voice == voice.id)
+            for voice in voices.values()
+        }
+        return [
+            self.attribute(part, voice)
+            for line, person in zip(lines, people, strict=True)
+            for part, voice in _split_at_live_changes(line, voices[person], spoken)
+        ]
 
     def reopen_skipped(self, track: TrackKey) -> None:
         """Mark as unheard any long speech, or live gap, for which the model wrote nothing."""
@@ -174,6 +183,23 @@ def join_sentences(lines: Iterable[Utterance]) -> list[Utterance]:
         else:
             joined.append(line)
     return joined
+
+
+def _split_at_live_changes(
+    line: Utterance, voice: Voice, spoken: Mapping[Voice, Spans]
+) -> list[tuple[Utterance, Voice]]:
+    """Divide a line that runs across a live change of speaker.
+
+    A line has one embedding, so the clustering cannot see that it holds two people.
+    """
+    heard = [each for each, spans in spoken.items() if spans.covered_s(*line.span) >= _LIVE_TURN_S]
+    if not line.words or voice not in heard or len(heard) < 2:
+        return [(line, voice)]
+
+    def voice_of(word: TimedWord) -> Voice:
+        return max([voice, *heard], key=lambda v: spoken[v].covered_s(word.start_s, word.end_s))
+
+    return [(with_words(line, list(run)), v) for v, run in itertools.groupby(line.words, voice_of)]
 
 
 def _word_spans(lines: Iterable[Utterance]) -> list[Span]:
