@@ -83,7 +83,7 @@ async def test_the_echo_of_someone_who_is_not_listened_to_is_not_taken_for_speec
     )
     assert kept < 0.95 * arrived  # How much goes is for the tests of echo removal.
     assert set(heard.names("audio") + heard.names("joined")) == {"Ana"}
-    assert len(heard.engine.streams) == 1
+    assert {speaker.name for speaker in heard.events["connected"]} == {"Ana"}
 
 
 async def test_a_listener_that_closes_while_its_job_connects_reads_no_track(monkeypatch):
