@@ -170,10 +170,15 @@ def _has_journal(path: Path) -> bool:
 
 
 class MeetingFolder:
-    """An open folder. It is locked until it is closed, or until its process dies."""
+    """An open folder. It is locked until it is closed, or until its process dies.
+
+    Attributes:
+        location: What to call the meeting in a message: its path, or its URL in a remote store.
+    """
 
     def __init__(self, path: Path, header: Header) -> None:
         self.path = path
+        self.location = str(path)
         self.header = header
         self.header_path = path / HEADER
         self.journal_path = path / JOURNAL
