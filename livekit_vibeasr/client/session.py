@@ -36,12 +36,11 @@ Positions are sample offsets on the stream's clock.
 """
 
 import itertools
-import math
 from collections import deque
 from dataclasses import dataclass, field
 
-from ..core import coverage
 from ..core.audio import Tape, to_samples, to_seconds
+from ..core.coverage import EarlierWords
 from ..core.endpointing import FORCED_CUT_S, Boundary, TurnEvidence, turn_ends_in_s
 from ..core.protocol import (
     MAX_UNACKED_SAMPLES,
@@ -53,10 +52,8 @@ from ..core.protocol import (
     Preflight,
     Ready,
     Result,
-    Segment,
     ServerMessage,
     SpeechRanges,
-    join_text,
 )
 from ..core.transcript import NO_WORDS, Spans, Speaker
 from ..core.voices import VoiceTracker
@@ -83,8 +80,6 @@ class _Pending:
     Attributes:
         flushes: How many flushes its final answers.
         speech: When the VAD heard speech in it.
-        text: The latest text of the audio in `tape`.
-        had_words: Some result for it has had words.
     """
 
     id: int
@@ -98,8 +93,7 @@ class _Pending:
     failures: int = 0
     replayed: bool = False
     speech: Spans = field(default_factory=Spans)
-    text: list[Segment] = field(default_factory=list)
-    had_words: bool = False
+    words: EarlierWords = field(default_factory=EarlierWords)
 
     @property
     def speech_ranges(self) -> SpeechRanges:
@@ -346,10 +340,13 @@ class StreamSession:
             raise ValueError(f"the answer to utterance {result.utterance} is for other audio")
         if result.kind == "final" and utterance.id > self._cursor.committed:
             raise ValueError(f"utterance {result.utterance} got a final before it had ended")
-        result = self._with_earlier_words(utterance, result)
+        # Without a VAD, only timed words show where there is speech.
+        by_words = self._continuous and self._model and self._model.word_times
+        result = utterance.words.complete(result, None if by_words else utterance.speech)
         spoken = self._text.attribute(result, utterance.speech_start, utterance.speech_end)
         if result.kind == "final":
-            self._report_wordless(utterance, [segment for _, segment in spoken])
+            for start_s, end_s in utterance.words.lost(utterance.speech, (s for _, s in spoken)):
+                self._text.gap(to_samples(start_s), to_samples(end_s), NO_WORDS)
             if spoken:
                 self._keep_as_context(utterance)
             self._text.extend(spoken)
@@ -365,29 +362,6 @@ class StreamSession:
             self._text.revise("preflight" if stands else "interim", spoken, utterance.replayed)
         if result.kind in ("chunk", "final"):
             self._events.append(Usage(to_seconds(result.end - result.start)))
-
-    def _with_earlier_words(self, utterance: _Pending, result: Result) -> Result:
-        """Keep the words of earlier results for any speech in which this one has none."""
-        start_s, end_s = to_seconds(result.start), to_seconds(result.end)
-        segments, speech = list(result.segments), utterance.speech
-        if self._continuous and self._model and self._model.word_times:
-            # Without a VAD, only the earlier words show where there is speech.
-            speech = Spans(coverage.written_spans(utterance.text), coverage.REACH_S)
-        speech = Spans(speech.within(start_s, end_s))
-        for hole in coverage.wordless(speech, coverage.written_spans(segments)):
-            segments = coverage.fill(segments, hole, utterance.text)
-        # After a reconnect or a chunk, a result can end before the text that was heard.
-        utterance.text = [*segments, *coverage.clip(utterance.text, end_s, math.inf)]
-        utterance.had_words |= bool(join_text(segments))
-        return result.model_copy(update={"segments": tuple(segments)})
-
-    def _report_wordless(self, utterance: _Pending, segments: list[Segment]) -> None:
-        """However short an utterance is, it is a gap if it was shown with words and has none."""
-        written = coverage.written_spans(segments)
-        withdrawn = utterance.had_words and not written
-        speech = utterance.speech
-        for start_s, end_s in speech.extent if withdrawn else coverage.wordless(speech, written):
-            self._text.gap(to_samples(start_s), to_samples(end_s), NO_WORDS)
 
     def _give_up(self, reason: str) -> None:
         oldest = self._pending[0]

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from .audio import to_seconds
-from .protocol import Segment, Word
+from .protocol import Result, Segment, Word, join_text
 from .transcript import Span, Spans
 
 MIN_WORDLESS_S = 1.0
@@ -62,6 +62,36 @@ def fill(segments: Sequence[Segment], hole: Span, others: Iterable[Segment]) -> 
     found[0] = found[0].model_copy(update={"text": f" {found[0].text.lstrip()}"})
     found[-1] = found[-1].model_copy(update={"text": f"{found[-1].text.rstrip()} "})
     return [*clip(segments, -math.inf, middle_s), *found, *clip(segments, middle_s, math.inf)]
+
+
+class EarlierWords:
+    """Remembers one utterance's latest text, so that a later result cannot lose its words."""
+
+    def __init__(self) -> None:
+        self._text: list[Segment] = []
+        self._had_words = False
+
+    def complete(self, result: Result, speech: Spans | None) -> Result:
+        """Return a result with the earlier words for any speech in which it has none.
+
+        Args:
+            speech: With None, it is taken to be wherever the earlier words are.
+        """
+        start_s, end_s = to_seconds(result.start), to_seconds(result.end)
+        if speech is None:
+            speech = Spans(written_spans(self._text), REACH_S)
+        segments = list(result.segments)
+        for hole in wordless(Spans(speech.within(start_s, end_s)), written_spans(segments)):
+            segments = fill(segments, hole, self._text)
+        # After a reconnect or a chunk, a result can end before the text that was heard.
+        self._text = [*segments, *clip(self._text, end_s, math.inf)]
+        self._had_words |= bool(join_text(segments))
+        return result.model_copy(update={"segments": tuple(segments)})
+
+    def lost(self, speech: Spans, final: Iterable[Segment]) -> list[Span]:
+        """Return the speech that has no words. If all were withdrawn, however short it is."""
+        written = written_spans(final)
+        return speech.extent if self._had_words and not written else wordless(speech, written)
 
 
 def _span(timed: Segment | Word) -> Span:
