@@ -87,10 +87,12 @@ class FloorPolicy(ABC):
     Attributes:
         names: What people call the agent. The recogniser is told to expect them.
         llm: Asked about the turns that `decide` is unsure of.
+        language: The code of the language that is mostly spoken, if it is known.
     """
 
     names: tuple[str, ...] = ()
     llm: "LLM[Any] | None" = None
+    language: str | None = None
 
     @abstractmethod
     def decide(self, turn: Turn, scene: Scene) -> Decision:

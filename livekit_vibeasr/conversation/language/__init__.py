@@ -13,7 +13,11 @@ def sounds_unfinished(text: str, names: Iterable[str]) -> bool:
     words = split(text)
     if sentences.is_backchannel(words):
         return all(word.text in en.HESITATIONS for word in words)
+    return only_calls(text, names) or sentences.is_unfinished(words)
+
+
+def only_calls(text: str, names: Iterable[str]) -> bool:
+    words = split(text)
     # "Hey Nova" is followed by a breath, and then the request.
     rest = sentences.after(words, en.GREETINGS | en.HESITATIONS | {"so", "and"})
-    only_the_name = any(m.end - m.start == len(rest) for m in matches(rest[:4], names))
-    return only_the_name or sentences.is_unfinished(words)
+    return any(m.end - m.start == len(rest) for m in matches(rest[:4], names))
