@@ -81,7 +81,7 @@ class NoteTaker:
         metadata: Your own JSON, which comes back with the minutes.
         notice: What the room is told.
         chat: Read the room's chat, for commands and for the minutes. By default it does, unless
-            there is a session, which reads the chat itself.
+            a session reads the chat itself. A `Conversation` that has started passes it on.
         phone_numbers: Keep callers' numbers, which are in their identities and their rooms' names.
         on_minutes: Called with the minutes and their folder. It may be a coroutine function.
         webhook: A URL to which the minutes are posted.
@@ -132,7 +132,7 @@ class NoteTaker:
         self._webhook = Webhook.at(webhook) if webhook else None
         self._on_minutes = on_minutes
         self._notice_text = notice
-        self._reads_chat = self._session is None if chat is None else chat
+        self._wants_chat = chat
         self._header = Header(
             title=title or "",
             started_at=datetime.now().astimezone(),
@@ -297,7 +297,8 @@ class NoteTaker:
             return time.monotonic() - origin_s
 
         alias = CallerAliases(room, header.caller_salt) if room and header.caller_salt else None
-        self._recorder = Recorder(DiskWriter(meeting, self._on_saving), clock, alias)
+        opt_outs = source.opt_outs if isinstance(source, RoomListener) else None
+        self._recorder = Recorder(DiskWriter(meeting, self._on_saving), clock, alias, opt_outs)
         self._attach(self._recorder, room)
 
     def _attach(self, recorder: Recorder, room: rtc.Room | None) -> None:
@@ -314,15 +315,26 @@ class NoteTaker:
             self._taps.append(StopTap(recorder))
         if room is None:
             return
-        notice = notices.Notice(room, self._tts, self._state_text, recorder.has_opted_out)
+        notice = notices.Notice(room, self._tts, self._state_text, recorder.opt_outs.__contains__)
         chat = ChatTap(room, recorder, self._pause, notice)
         unheard = source.unheard if isinstance(source, RoomListener) else dict
         self._taps += chat, OutageTap(room, recorder, unheard, notice.report_unheard)
         self._notice, self._chat = notice, chat
-        if self._reads_chat and not chat.listen():
-            logger.warning("Other code reads the chat: pass it to `add_message`, with chat=False")
-        elif self._reads_chat and self._notice_text == notices.RECORDING:
+        if self._read_chat(chat) and self._notice_text == notices.RECORDING:
             notice.commands = notices.COMMANDS
+
+    def _read_chat(self, chat: ChatTap) -> bool:
+        """Have the chat's messages come to the tap, and return whether they will."""
+        if self._wants_chat is False:
+            return False
+        if isinstance(self._source, RoomListener) and self._source.chat_readers is not None:
+            self._source.chat_readers.append(self.add_message)
+            return True
+        if self._session and not self._wants_chat:
+            return False
+        if not (listening := chat.listen()):
+            logger.warning("Other code reads the chat: pass it to `add_message`, with chat=False")
+        return listening
 
     def _finisher(self) -> Finisher:
         source = self._source

@@ -19,6 +19,7 @@ from ..core.transcript import Speaker, Utterance
 from ..core.voices import VoiceTracker
 from ..stt.plugin import STT
 from .captions import publish_captions
+from .consent import OptOuts
 from .events import EventName, Presence
 from .participants import DEFAULT_KINDS, RoomWatcher, Roster, identities, stated_speakers
 from .subscription import Subscription
@@ -64,6 +65,9 @@ class RoomListener(rtc.EventEmitter[EventName]):
         """The wall-clock time at which the meeting clock read 0."""
         self.may_caption: Callable[[Utterance], bool] = lambda _: True
         """Asked before each caption. A `NoteTaker` sets it, for those who opt out."""
+        self.opt_outs = OptOuts(lambda: self.now_s)
+        self.chat_readers: list[Callable[[str, str], None]] | None = None
+        """While a `Conversation` reads the chat, it calls these with each identity and message."""
         self._roster = Roster(
             None if listen_to is None else identities(listen_to),
             identities(ignore),
@@ -124,6 +128,7 @@ class RoomListener(rtc.EventEmitter[EventName]):
             source.add_shutdown_callback(self._close_with_job)
         self.room = room
         room.on("disconnected", self._on_disconnected)
+        room.on("participant_disconnected", self._on_participant_gone)
         room.on("connection_state_changed", self._on_connection_state)
         if self._captions:
             captions = publish_captions(room, self._subscribe(), lambda e: self.may_caption(e))
@@ -193,6 +198,7 @@ class RoomListener(rtc.EventEmitter[EventName]):
             self._speakers[speaker.identity] = speaker
             self._reconfigure()
             self._announce("updated" if known else "joined", Presence(speaker, self.now_s))
+        self.opt_outs.follow_attribute(speaker)
 
     def note_absent(self, identity: str) -> None:
         if speaker := self._speakers.pop(identity, None):
@@ -245,6 +251,9 @@ class RoomListener(rtc.EventEmitter[EventName]):
         except TypeError:  # The one exception that LiveKit's emitter lets through.
             logger.exception("A callback for %r failed", event)
 
+    def _on_participant_gone(self, participant: rtc.RemoteParticipant) -> None:
+        self.opt_outs.disconnected(participant.identity)
+
     def _on_disconnected(self) -> None:
         self._begin_closing(CLOSE_TIMEOUT_S)
 
@@ -264,6 +273,7 @@ class RoomListener(rtc.EventEmitter[EventName]):
         self.stt.off("options_updated", self._reconfigure)
         if self.room and self._watcher:
             self.room.off("disconnected", self._on_disconnected)
+            self.room.off("participant_disconnected", self._on_participant_gone)
             self.room.off("connection_state_changed", self._on_connection_state)
             watcher, self._watcher = self._watcher, None
             await watcher.aclose()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from livekit import rtc
 from livekit.agents.utils import aio
 
+from ...room.consent import chat_command
 from . import notice as notices
 from .recorder import Recorder
 from .tap import Tap
@@ -57,7 +58,8 @@ class ChatTap(Tap):
         self._pause = pause
         self._notice = notice
         self._reading = aio.TaskSet()
-        self._on(room, "participant_disconnected", lambda who: recorder.disconnected(who.identity))
+        left = recorder.opt_outs.disconnected
+        self._on(room, "participant_disconnected", lambda who: left(who.identity))
 
     def listen(self) -> bool:
         """Take the chat's messages, unless other code does: a room has one handler for a topic."""
@@ -79,12 +81,12 @@ class ChatTap(Tap):
         sender = present.get(identity)
         if not identity or (sender and sender.kind == rtc.ParticipantKind.PARTICIPANT_KIND_AGENT):
             return
-        match text.strip().lower().rstrip(".!"):
+        match chat_command(text):
             case "/optout":
-                self._recorder.set_opted_out(identity, True)
+                self._recorder.opt_outs.switch(identity, True)
                 self._notice.tell(identity, notices.OPTED_OUT)
             case "/optin":
-                self._recorder.set_opted_out(identity, False)
+                self._recorder.opt_outs.switch(identity, False)
                 self._notice.tell(identity, notices.OPTED_IN)
             case "/pause":
                 self._pause.hold(identity)

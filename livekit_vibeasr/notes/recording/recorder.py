@@ -1,6 +1,5 @@
 """Decides what may be kept, whatever the source, and hands it to the writer."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,12 +8,10 @@ from typing import Literal
 
 from ...core.audio import Pcm, to_samples, to_seconds
 from ...core.transcript import Gap, Span, Spans, Speaker, TrackKey, Utterance
-from ...room.participants import is_set
+from ...room.consent import OptOuts
 from ..store.schema import Attendance, Cause, Ended, LiveModel, Missed, Record, Said, Switch, Typed
 from .takes import TrackBlock
 from .writer import DiskWriter
-
-OPT_OUT_ATTRIBUTE = "vibeasr.opt_out"
 
 ECHO_TAIL = to_samples(1.5)
 """How long after it was spoken a word can still sound on another track."""
@@ -31,6 +28,7 @@ class Recorder:
     Args:
         clock: The meeting's time in seconds, or None if played files set the time.
         alias: Gives the identity under which a participant is stored.
+        opt_outs: A listener's, which an assistant obeys too.
     """
 
     def __init__(
@@ -38,15 +36,17 @@ class Recorder:
         writer: DiskWriter,
         clock: Callable[[], float | None],
         alias: Callable[[str], str] | None = None,
+        opt_outs: OptOuts | None = None,
     ) -> None:
         self.paused = False
+        self.opt_outs = OptOuts(lambda: self.now_s) if opt_outs is None else opt_outs
+        self.opt_outs.on("changed", self._journal_opt_out)
         self._writer = writer
         self._clock = clock
         self._names: dict[str, str] = {}
         self._alias = alias
         self._known: set[str] = set()
-        self._opt_outs: dict[str, list[Span]] = defaultdict(list)
-        self._has_attribute: set[str] = set()
+        self._journalled_as_out: set[str] = set()
         self._withheld: dict[TrackKey, list[Span]] = defaultdict(list)
         self._withheld_to = -ECHO_TAIL
         self._cleaned_to: dict[TrackKey, int] = {}
@@ -74,35 +74,15 @@ class Recorder:
             change: Literal["joined", "renamed"] = "joined" if known is None else "renamed"
             self._journal(Attendance(type=change, at_s=self.now_s, identity=identity, name=name))
         self._known.add(identity)
-        if is_set(speaker, OPT_OUT_ATTRIBUTE) != (identity in self._has_attribute):
-            self._has_attribute ^= {identity}
-            self.set_opted_out(identity, identity in self._has_attribute)
-
-    def disconnected(self, identity: str) -> None:
-        """Someone who comes back without the attribute has not taken their opt-out back."""
-        self._has_attribute.discard(identity)
+        self.opt_outs.follow_attribute(speaker)
+        self._journal_opt_out(identity)
 
     def knows(self, identity: str) -> bool:
         """Whether someone has been present, and so is an attendee."""
         return identity in self._known
 
-    def has_opted_out(self, identity: str) -> bool:
-        spans = self._opt_outs.get(identity)
-        return bool(spans and spans[-1].end_s == math.inf)
-
-    def set_opted_out(self, identity: str, opted_out: bool) -> None:
-        if opted_out != self.has_opted_out(identity):
-            spans, now_s = self._opt_outs[identity], self.now_s
-            spans.append(Span(now_s, math.inf) if opted_out else Span(spans.pop().start_s, now_s))
-            self._switch(opted_out, "opted_out", identity)
-
-    def has_consent(self, utterance: Utterance) -> bool:
-        """Whether none of it was said while its speaker had opted out."""
-        spans = self._opt_outs.get(utterance.speaker.identity, ())
-        return not any(low < utterance.end_s and utterance.start_s < high for low, high in spans)
-
     def absent(self, identity: str) -> None:
-        self.disconnected(identity)
+        self.opt_outs.disconnected(identity)
         if (name := self._names.pop(identity, None)) is not None:
             self._journal(Attendance(type="left", at_s=self.now_s, identity=identity, name=name))
 
@@ -117,7 +97,7 @@ class Recorder:
         """Record a block. `without_echo` is given if it differs."""
         end = block.offset + len(block.pcm)
         self._heard_to_s = max(self._heard_to_s, to_seconds(end))
-        if not allowed or self.paused or self.has_opted_out(block.track.identity):
+        if not allowed or self.paused or block.track.identity in self.opt_outs:
             self._withhold(block.track, block.offset, end)
             return
         if without_echo is None:
@@ -151,10 +131,11 @@ class Recorder:
         self._journal(Missed.of(replace(gap, audio_lost=True)))
 
     def add_typed(self, identity: str, text: str) -> None:
-        if self.knows(identity) and not (self.paused or self.has_opted_out(identity)):
+        if self.knows(identity) and not (self.paused or identity in self.opt_outs):
             self._journal(Typed(at_s=self.now_s, identity=identity, text=text))
 
     async def aclose(self) -> None:
+        self.opt_outs.off("changed", self._journal_opt_out)
         self._journal(Ended(at_s=self.now_s))
         await self._writer.aclose()
 
@@ -174,6 +155,11 @@ class Recorder:
         if spans and start_s <= spans[-1].end_s + _SLACK_S:
             start_s = min(start_s, spans.pop().start_s)
         spans.append(Span(start_s, to_seconds(end)))
+
+    def _journal_opt_out(self, identity: str) -> None:
+        if (identity in self.opt_outs) != (identity in self._journalled_as_out):
+            self._journalled_as_out ^= {identity}
+            self._switch(identity in self.opt_outs, "opted_out", identity)
 
     def _switch(self, stopped: bool, cause: Cause, identity: str | None) -> None:
         change: Literal["stopped", "resumed"] = "stopped" if stopped else "resumed"

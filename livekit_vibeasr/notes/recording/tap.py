@@ -63,7 +63,7 @@ class ListenerTap(Tap):
         self._on(listener, "joined", lambda event: recorder.present(event.speaker))
         self._on(listener, "updated", lambda event: recorder.present(event.speaker))
         self._on(listener, "left", lambda event: recorder.absent(event.speaker.identity))
-        listener.may_caption = recorder.has_consent
+        listener.may_caption = listener.opt_outs.allows
         for speaker in listener.speakers:
             recorder.present(speaker)
 
