@@ -1,6 +1,5 @@
 """`vibeasr minutes`: finishes recorded meetings."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, BadParameter, Option
@@ -9,9 +8,9 @@ from .options import Model, Url
 
 
 def minutes(
-    folder: Annotated[Path | None, Argument(metavar="[DIR]", help="A meeting's folder.")] = None,
+    folder: Annotated[str | None, Argument(metavar="[DIR]", help="A meeting's folder.")] = None,
     pending: Annotated[
-        Path | None, Option(metavar="ROOT", help="Finish every unfinished meeting under ROOT.")
+        str | None, Option(metavar="ROOT", help="Finish every unfinished meeting under ROOT.")
     ] = None,
     rename: Annotated[
         list[str] | None,

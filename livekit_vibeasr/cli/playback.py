@@ -12,6 +12,7 @@ from livekit.agents import APIError
 
 from ..core.audio import to_seconds
 from ..core.transcript import Gap, Utterance
+from ..notes.pending import check_final
 from ..notes.store.folder import check_unused
 from ..notes.taker import NoteTaker
 from ..private import server_for
@@ -21,7 +22,6 @@ from ..room.track import logger as track_logger
 from ..stt import STT
 from . import terminal
 from .captions import Captions
-from .finishing import check_final
 from .formats import Format, clock
 from .tracks import FileTrack
 

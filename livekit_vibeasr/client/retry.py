@@ -1,4 +1,4 @@
-"""When to try a model server again, and when to give up.
+"""When to try a model server or a receiver of minutes again, and when to give up.
 
 `STT.stream()` does not come here: LiveKit retries a stream by its `conn_options`.
 """
@@ -38,6 +38,9 @@ LIVE = RetryPolicy(0.1, 2.0, math.inf)
 PLAYBACK = RetryPolicy(0.1, 2.0, 60.0, must_be_running=True)
 FINAL_PASS = RetryPolicy(1.0, 15.0, 30.0)
 """Rides out a server's restart, which takes about half a minute."""
+DELIVERY = RetryPolicy(2.0, 16.0, 20.0)
+"""Minutes that a receiver has not taken by then stay owed, and are tried `ONCE` in each pass."""
+ONCE = RetryPolicy(0.0, 0.0, 0.0)
 
 
 class Backoff:

@@ -16,18 +16,18 @@ from livekit.agents.utils import aio
 from ..client.servers import Endpoint
 from ..core.transcript import Speaker
 from ..stt.plugin import STT
+from .delivery import publish
 from .final_pass.run import FinalPass, PassFailed
-from .minutes import Minutes, build_minutes, rename_speakers, save_minutes, summarize
+from .minutes import Minutes, build_minutes, rename_speakers, summarize
 from .minutes.model import SECTIONS, Status
 from .minutes.summary import context_size
 from .recovery import FolderContents, keep_earlier_minutes, recover, saved_minutes
-from .retention import expire_audio, is_due
+from .retention import is_due
 from .store.audio import RecordedAudio
 from .store.folder import MIX, MeetingError, MeetingFolder, MeetingTranscript
 from .store.journal import Journal
 from .store.mix import has_mix, write_mix
 from .store.threads import in_steps, in_thread
-from .webhook import Webhook
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Finisher:
         """Return final minutes, or failed ones that hold all that is known so far.
 
         Args:
-            for_webhook: The minutes are about to be posted, so the audio stays until they are.
+            for_webhook: A webhook is owed the minutes, though the meeting may not have had one.
 
         Raises:
             MeetingError: The LLM failed to write a summary again.
@@ -77,8 +77,7 @@ class Finisher:
             if _spoken(earlier) != _spoken(minutes):
                 await in_thread(keep_earlier_minutes, meeting)
         minutes = await self._add_notes(meeting, minutes, earlier)
-        await in_thread(_conclude, meeting, minutes)
-        return minutes
+        return await in_thread(_conclude, meeting, minutes)
 
     async def _run_pass(
         self, meeting: MeetingFolder, journal: Journal, recording: RecordedAudio
@@ -105,7 +104,7 @@ class Finisher:
         if self.llm and minutes and minutes.status != "final" and not minutes.llm:
             minutes = await self._add_notes(meeting, minutes, None)
             with contextlib.suppress(OSError):  # The final minutes will say what is wrong.
-                await in_thread(save_minutes, minutes, meeting.path)
+                await in_thread(publish, meeting, minutes)
 
     async def _add_notes(
         self, meeting: MeetingFolder, minutes: Minutes, old: Minutes | None
@@ -145,15 +144,7 @@ def rename(meeting: MeetingFolder, names: Mapping[str, str]) -> None:
     after = rename_speakers(before, names)
     changed = {each.id: each.name for each in after.attendees if each not in before.attendees}
     meeting.update_state(names=meeting.read_state().names | changed)
-    save_minutes(after, meeting.path)
-
-
-async def deliver(meeting: MeetingFolder, minutes: Minutes, webhook: Webhook) -> None:
-    """Failed minutes are delivered too, and the final ones are still owed after them."""
-    await in_thread(meeting.update_state, undelivered=True)
-    await webhook.post(minutes, meeting.path.name)
-    await in_thread(meeting.update_state, undelivered=minutes.status != "final")
-    await in_thread(expire_audio, meeting)
+    publish(meeting, after)
 
 
 async def _failure_of(final_pass: FinalPass) -> str | None:
@@ -230,9 +221,7 @@ def _live(journal: Journal) -> MeetingTranscript:
 
 
 def _save_live_minutes(meeting: MeetingFolder, journal: Journal) -> Minutes:
-    minutes = _compose(meeting, journal, _live(journal), "live")
-    save_minutes(minutes, meeting.path)
-    return minutes
+    return publish(meeting, _compose(meeting, journal, _live(journal), "live"))
 
 
 def _begin(meeting: MeetingFolder, journal: Journal, earlier: Minutes | None) -> None:
@@ -251,12 +240,12 @@ def _shortfall(minutes: Minutes) -> tuple[bool, int, bool]:
     return not minutes.has_llm_notes, num_uncovered, bool(minutes.unreconciled)
 
 
-def _conclude(meeting: MeetingFolder, minutes: Minutes) -> None:
-    save_minutes(minutes, meeting.path)
+def _conclude(meeting: MeetingFolder, minutes: Minutes) -> Minutes:
+    minutes = publish(meeting, minutes)
     if minutes.status == "final":
         shutil.rmtree(meeting.progress_path, ignore_errors=True)
         meeting.update_state(
             finished_at=meeting.read_state().finished_at or datetime.now(UTC),
             notes_owed=bool(minutes.notes_failure),
         )
-        expire_audio(meeting)
+    return minutes

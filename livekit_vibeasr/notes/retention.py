@@ -1,14 +1,13 @@
 """Removes audio that has been kept as long as its meeting asked."""
 
 import logging
+import math
 import shutil
-from collections.abc import Iterable
-from datetime import UTC, datetime
-from pathlib import Path
+import time
 
 from .minutes import save_minutes
 from .recovery import saved_minutes
-from .store.folder import MeetingBusy, MeetingError, MeetingFolder, read_header
+from .store.folder import MeetingFolder
 from .store.reconcile import find_damage
 from .store.schema import Header
 
@@ -23,10 +22,8 @@ def expire_audio(meeting: MeetingFolder) -> None:
     if not state.finished_at:
         return
     minutes = saved_minutes(meeting)
-    if state.undelivered:
-        reason = "a webhook is still owed the minutes"
-    elif state.notes_owed:
-        reason = "the LLM's notes are still owed"
+    if state.debt:
+        reason = state.debt
     elif not (minutes and meeting.read_final()):
         reason = "the minutes cannot be read: write them again with `vibeasr minutes`"
     elif damaged := find_damage(meeting):
@@ -39,18 +36,12 @@ def expire_audio(meeting: MeetingFolder) -> None:
     logger.warning("The audio in %s is kept past its time, as %s", meeting.path, reason)
 
 
-def expire_all(folders: Iterable[Path]) -> None:
-    for folder in folders:
-        try:
-            if (folder / "audio").exists() and is_due(read_header(folder)):
-                with MeetingFolder.open(folder) as meeting:
-                    expire_audio(meeting)
-        except MeetingBusy:
-            pass
-        except (MeetingError, OSError, ValueError) as error:
-            logger.warning("The audio in %s was not checked for its age: %s", folder, error)
+def expiry_time(header: Header) -> float:
+    """Return when a meeting's audio may go, as a `time.time()`. With 0 days, no clock is asked."""
+    if header.keep_audio_days is None:
+        return math.inf
+    return header.keep_audio_days and header.started_at.timestamp() + header.keep_audio_days * 86400
 
 
 def is_due(header: Header) -> bool:
-    age_days = (datetime.now(UTC) - header.started_at).total_seconds() / 86_400
-    return header.keep_audio_days is not None and max(age_days, 0) >= header.keep_audio_days
+    return expiry_time(header) <= time.time()

@@ -1,13 +1,13 @@
 """`NoteTaker`: records a meeting as it goes, and writes its minutes when it ends."""
 
 import asyncio
-import inspect
+import contextlib
 import logging
 import os
 import secrets
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,10 @@ from ..client.servers import Endpoint
 from ..core.transcript import Speaker
 from ..room.listener import RoomListener
 from ..stt.plugin import STT
-from .finisher import Finisher, deliver
+from .delivery import LOCAL_CALLBACK, OnMinutes, Receivers, Undelivered, name_of
+from .finisher import Finisher
 from .minutes import Minutes
+from .pending import PendingPass, Unfinished, settle
 from .recording import notice as notices
 from .recording.agent_tap import AgentTap
 from .recording.callers import CallerAliases, without_number
@@ -33,11 +35,12 @@ from .recording.recorder import Recorder
 from .recording.tap import ListenerTap, Tap
 from .recording.user_tap import UserTap, stt_of
 from .recording.writer import DiskWriter, Saving
-from .retention import expire_all
-from .store.folder import DISK_FULL, HEADER, MeetingFolder, check_directory, new_path
+from .recovery import saved_minutes
+from .store.folder import DISK_FULL, MeetingError, MeetingFolder, check_directory, new_path
 from .store.schema import AGENT_IDENTITY, Header
+from .store.store import open_store
 from .store.threads import in_thread
-from .webhook import Undelivered, Webhook
+from .webhook import Webhook
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +62,14 @@ async def write_minutes(ctx: JobContext) -> Minutes | None:
     except OSError as error:
         logger.error("The minutes cannot be written in %s: %s", taker.folder, error.strerror)
         return None
+
+
+async def _sid_of(room: rtc.Room | None) -> str | None:
+    """LiveKit may send a new room's SID late, and the recording does not wait long for it."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(1.0):
+            return await room.sid if room and room.isconnected() else None
+    return None
 
 
 class NoteTaker:
@@ -108,7 +119,7 @@ class NoteTaker:
         notice: str = notices.RECORDING,
         chat: bool | None = None,
         phone_numbers: bool = False,
-        on_minutes: Callable[[Minutes, Path], Awaitable[None] | None] | None = None,
+        on_minutes: OnMinutes | None = None,
         webhook: str | None = None,
         keep_audio_days: float | None = None,
     ) -> None:
@@ -129,8 +140,7 @@ class NoteTaker:
         self._llm, self._tts, self._stt = llm, tts, stt
         self._context_tokens = context_tokens
         self._offline_url = offline_url
-        self._webhook = Webhook.at(webhook) if webhook else None
-        self._on_minutes = on_minutes
+        self._receivers = Receivers(Webhook.at(webhook) if webhook else None, on_minutes)
         self._notice_text = notice
         self._wants_chat = chat
         self._header = Header(
@@ -142,6 +152,7 @@ class NoteTaker:
             minutes_style=style,
             keep_audio_days=keep_audio_days,
             has_webhook=bool(webhook),
+            on_minutes=name_of(on_minutes) if on_minutes else None,
             caller_salt=None if phone_numbers else secrets.token_hex(16),
         )
         self._finisher()  # A wrong URL is refused now, and not when the meeting is over.
@@ -179,7 +190,8 @@ class NoteTaker:
             room = self._source.room
         try:
             room_name = job.job.room.name if job else room.name if room else ""
-            await self._record(room, room_name, folder, started_at)
+            room_sid = job.job.room.sid if job else await _sid_of(room)
+            await self._record(room, room_name, room_sid, folder, started_at)
         except OSError as error:
             if error.errno not in DISK_FULL or room is None:
                 raise
@@ -230,13 +242,11 @@ class NoteTaker:
             try:
                 await self.stop()
                 if meeting := self._meeting:
-                    self._minutes = await self._finisher().finish(meeting)
-                    await self._deliver(meeting, self._minutes)
+                    await self._settle(meeting)
             finally:
                 self._release()
         if meeting and meeting.path.parent == self._directory:
-            others = (file.parent for file in self._directory.glob(f"*/{HEADER}"))
-            await in_thread(expire_all, others)
+            await self._settle_others()
         return self._minutes
 
     async def aclose(self) -> None:
@@ -261,6 +271,7 @@ class NoteTaker:
         self,
         room: rtc.Room | None,
         room_name: str,
+        room_sid: str | None,
         folder: Path | None,
         started_at: datetime | None,
     ) -> None:
@@ -277,6 +288,8 @@ class NoteTaker:
         header = self._header.model_copy(
             update={
                 "title": self._header.title or room_name or "Meeting",
+                "room_name": room_name or None,
+                "room_sid": room_sid or None,
                 "started_at": started_at or datetime.fromtimestamp(origin).astimezone(),
                 "language": rewriter.language if rewriter.numerals else options.opening.language,
                 "keyterms": options.keyterms,
@@ -287,7 +300,7 @@ class NoteTaker:
         path = folder or new_path(self._directory, header.title, header.started_at)
         meeting = await in_thread(MeetingFolder.create, path, header)
         self._meeting, self.folder = meeting, meeting.path
-        if self._webhook:
+        if self._receivers.webhook:
             await in_thread(meeting.update_state, undelivered=True)
         await in_thread(meeting.reserve_space)
 
@@ -345,18 +358,23 @@ class NoteTaker:
         offline = Endpoint.offline(self._offline_url, stt.options.endpoint)
         return Finisher(stt, offline, self._llm, self._context_tokens)
 
-    async def _deliver(self, meeting: MeetingFolder, minutes: Minutes) -> None:
-        if self._on_minutes:
-            try:
-                if inspect.isawaitable(result := self._on_minutes(minutes, meeting.path)):
-                    await result
-            except Exception:
-                logger.exception("on_minutes failed. The minutes are in %s", meeting.path)
-        if self._webhook:
-            try:
-                await deliver(meeting, minutes, self._webhook)
-            except Undelivered as error:
-                logger.error("%s: send them with `vibeasr minutes --pending --webhook`", error)
+    async def _settle(self, meeting: MeetingFolder) -> None:
+        try:
+            await settle(meeting, self._finisher(), self._receivers)
+        except Undelivered as error:
+            logger.error("%s: %s stays pending", error, meeting.location)
+        except Unfinished:
+            pass  # The minutes say what they lack.
+        self._minutes = await in_thread(saved_minutes, meeting)
+
+    async def _settle_others(self) -> None:
+        """Remove the directory's old audio, and repeat the calls of `on_minutes` that are owed."""
+        name = self._header.on_minutes
+        receivers = Receivers(None, None if name == LOCAL_CALLBACK else self._receivers.on_minutes)
+        try:
+            await PendingPass(open_store(self._directory), None, receivers, name).run()
+        except (MeetingError, OSError) as error:
+            logger.warning("The other meetings were not checked for what they owe: %s", error)
 
     @property
     def _state_text(self) -> str:

@@ -7,7 +7,6 @@ import pytest
 from aiohttp import web
 
 from livekit_vibeasr.cli import main
-from livekit_vibeasr.notes import webhook
 from livekit_vibeasr.notes.recording import outages, takes, writer
 from tests.notes.support import receiving, serving
 from tests.support.serving import limit_retries
@@ -18,7 +17,6 @@ from tests.support.tones import LoudnessVAD
 def impatient(monkeypatch):
     limit_retries(monkeypatch, 1)
     monkeypatch.setattr(outages, "STOPPED_S", 1000)  # A busy machine can starve a test for long.
-    monkeypatch.setattr(webhook, "RETRY_S", (0.01,))
     for name in ("OFFLINE_URL", "WEBHOOK_URL", "WEBHOOK_SECRET", "LLM_URL", "LLM_MODEL"):
         monkeypatch.delenv(f"VIBEASR_{name}", raising=False)
 

@@ -14,8 +14,11 @@ from livekit_vibeasr.core.audio import to_seconds, to_waveform
 from livekit_vibeasr.core.protocol import Segment
 from livekit_vibeasr.engines.base import OfflineResult
 from livekit_vibeasr.notes.finisher import Finisher
+from livekit_vibeasr.notes.pending import PendingPass
+from livekit_vibeasr.notes.retention import expire_audio
 from livekit_vibeasr.notes.store.audio import AudioReader, RecordedAudio
 from livekit_vibeasr.notes.store.folder import MeetingFolder
+from livekit_vibeasr.notes.store.store import open_store
 from tests.support.offline import ScriptedOffline
 from tests.support.serving import free_port, serve, tone_stt
 from tests.support.tones import ToneEngine, read, script
@@ -81,7 +84,13 @@ async def recorded(url, directory, tracks=TALK, **options):
 
 async def finish(url, folder, **options):
     with MeetingFolder.open(folder) as meeting:
-        return await Finisher(tone_stt(url), **options).finish(meeting)
+        minutes = await Finisher(tone_stt(url), **options).finish(meeting)
+        expire_audio(meeting)
+        return minutes
+
+
+async def expire_all(directory):
+    await PendingPass(open_store(directory)).run()
 
 
 def at(listener, at_s, action):

@@ -12,7 +12,6 @@ from livekit_vibeasr import Speaker
 from livekit_vibeasr.core.audio import to_seconds
 from livekit_vibeasr.notes import finisher
 from livekit_vibeasr.notes.minutes import load_minutes
-from livekit_vibeasr.notes.retention import expire_all
 from livekit_vibeasr.notes.store import flac, reconcile
 from livekit_vibeasr.notes.store.folder import MeetingFolder
 from tests.notes.minutes.meeting import Replier
@@ -21,6 +20,7 @@ from tests.notes.support import (
     LIVE,
     TALK,
     at,
+    expire_all,
     finish,
     record,
     recorded,
@@ -136,7 +136,7 @@ async def test_audio_outlasts_its_days_in_a_damaged_folder(server, tmp_path, dam
     names = ["meeting.json", "journal.jsonl", "final.json", "minutes.json", "audio/00001.flac"]
     copies = dict(damaged_copies(folder, damage, names))
 
-    expire_all([folder, *copies.values()])
+    await expire_all(tmp_path)
 
     assert not (folder / "audio").exists()
     assert [name for name, copy in copies.items() if not (copy / "audio").exists()] == []

@@ -1,7 +1,6 @@
 """The hook, delivery and retention, and `vibeasr minutes`."""
 
 import asyncio
-import hmac
 import json
 import pickle
 import shutil
@@ -9,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
+import standardwebhooks
 from aiohttp import web
 from livekit.agents.testing import fake_job_context
 
@@ -144,11 +144,11 @@ async def test_a_callback_and_a_signed_webhook_get_the_metadata(
     taker = await record(server.url, tmp_path, **options)
     minutes = await taker.write_minutes()
 
-    assert called == [("final", {"ticket": 7}, taker.folder)]
+    assert called == [("final", {"ticket": 7}, taker.folder)] * 2
     _, (headers, body) = hook.posts
     assert vibeasr.Minutes.model_validate_json(body) == minutes
     assert b'"words"' not in body
-    assert headers["X-VibeASR-Signature"] == f"sha256={hmac.new(b's', body, 'sha256').hexdigest()}"
+    assert standardwebhooks.Webhook(b"s").verify(body, dict(headers))
     assert headers["X-VibeASR-Meeting"] == taker.folder.name
 
 

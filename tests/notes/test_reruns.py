@@ -7,10 +7,9 @@ import pytest
 
 from livekit_vibeasr import NoteTaker, RoomListener, Speaker
 from livekit_vibeasr.notes.minutes import load_minutes
-from livekit_vibeasr.notes.retention import expire_all
 from livekit_vibeasr.notes.store.folder import MeetingError
 from tests.notes.minutes.meeting import Replier
-from tests.notes.support import FINAL, finish, record, recorded, turns
+from tests.notes.support import FINAL, expire_all, finish, record, recorded, turns
 from tests.notes.test_finishing import NOTES, age
 from tests.support.serving import free_port, tone_stt
 from tests.support.tones import script
@@ -66,7 +65,7 @@ async def test_a_pass_that_is_run_again_and_fails_keeps_its_audio(server, tmp_pa
     await finish(f"ws://127.0.0.1:{free_port()}", folder)
     age(folder, 8)
 
-    expire_all([folder])
+    await expire_all(tmp_path)
 
     assert turns(await finish(server.url, folder)) == FINAL
 

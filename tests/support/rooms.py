@@ -231,6 +231,10 @@ class LocalRoom(rtc.EventEmitter):
         self._stats = stats_pb2.RtcStats()
         self._connected = True
 
+    @property
+    async def sid(self):
+        return "RM_local"
+
     async def get_rtc_stats(self):
         self._stats.transport.transport.bytes_received += self.server_answers
         return rtc.RtcStats([], [self._stats])

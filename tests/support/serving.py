@@ -21,12 +21,12 @@ def retry_at_once(monkeypatch):
 
 
 def limit_retries(monkeypatch, count):
-    """Have the final pass give up after this many retries in a row, however long they take."""
+    """Have the final pass and a delivery give up after this many retries in a row."""
     retry_at_once(monkeypatch)
     decide = retry.Backoff.next_pause_s
 
     def limited(self, error, **known):
-        if self._policy is retry.FINAL_PASS and self.failures >= count:
+        if self._policy in (retry.FINAL_PASS, retry.DELIVERY) and self.failures >= count:
             raise error
         return decide(self, error, **known)
 

@@ -147,6 +147,7 @@ class Minutes(_Record):
     """A meeting's record. docs/minutes.md describes each field."""
 
     version: Literal[1] = 1
+    revision: int = 1
     status: Status
     failure: str | None = None
     title: str

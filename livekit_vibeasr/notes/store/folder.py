@@ -259,7 +259,7 @@ class MeetingFolder:
         )
 
     def read_state(self) -> State:
-        return _load(self.state_path, State) or State(undelivered=self.header.has_webhook)
+        return _load(self.state_path, State) or State.initial(self.header)
 
     def damaged_files(self) -> list[Path]:
         """Return the files that were set aside."""

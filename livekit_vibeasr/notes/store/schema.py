@@ -54,6 +54,9 @@ class Header(Stored):
     minutes_style: str | None = None
     keep_audio_days: Annotated[float, Field(ge=0)] | None = None
     has_webhook: bool = False
+    on_minutes: str | None = None
+    room_name: str | None = None
+    room_sid: str | None = None
     caller_salt: str | None = None
 
 
@@ -209,5 +212,26 @@ class State(Stored):
 
     finished_at: AwareDatetime | None = None
     undelivered: bool = False
+    on_minutes_owed: bool = False
     notes_owed: bool = False
+    revision: int = 0
+    revised: bool = False
+    attempts: int = 0
+    retry_at: AwareDatetime | None = None
     names: dict[str, str] = {}
+
+    @classmethod
+    def initial(cls, header: Header | None) -> Self:
+        """Return the state of a meeting that has no state.json: it owes everything."""
+        if header is None:
+            return cls()
+        return cls(undelivered=header.has_webhook, on_minutes_owed=bool(header.on_minutes))
+
+    @property
+    def debt(self) -> str | None:
+        """What a finished meeting still owes, for which its audio is kept."""
+        if self.undelivered:
+            return "a webhook is still owed the minutes"
+        if self.on_minutes_owed:
+            return "on_minutes is still owed the minutes"
+        return "the LLM's notes are still owed" if self.notes_owed else None

@@ -1,0 +1,142 @@
+"""Saves each revision of the minutes, and owes it to every receiver until that one has it.
+
+A debt is written to state.json before the minutes that cause it, and is cleared only after the
+receiver has answered. A kill at any point can therefore repeat a delivery, but never lose one.
+"""
+
+import asyncio
+import inspect
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from livekit.agents import APIError
+
+from ..client import retry
+from .minutes import Minutes, save_minutes
+from .recovery import saved_minutes
+from .store.folder import MeetingFolder
+from .store.schema import State
+from .store.threads import in_thread
+from .webhook import Webhook
+
+logger = logging.getLogger(__name__)
+
+OnMinutes = Callable[[Minutes, Path], Awaitable[None] | None]
+LOCAL_CALLBACK = "<local>"
+
+# These change with no correction: audio expires, and minutes stored by 0.1.0 gain or lose the rest
+# when they are written again.
+_NOT_CONTENT: dict[str, Any] = {
+    **dict.fromkeys(("revision", "audio", "language", "highlights"), True),
+    "lines": {"__all__": {"words"}},
+}
+
+
+class Undelivered(ConnectionError):
+    """A receiver is still owed the minutes."""
+
+
+def publish(meeting: MeetingFolder, minutes: Minutes) -> Minutes:
+    """Save minutes, and return them as saved. Every change to them goes through here.
+
+    If their content has changed they get the next revision number, and are owed to every receiver
+    again. Live minutes are a draft, which is neither numbered nor owed.
+    """
+    earlier, state = saved_minutes(meeting), meeting.read_state()
+    if earlier and _content(earlier) == _content(minutes):
+        minutes = minutes.model_copy(update={"revision": earlier.revision})
+    elif minutes.status != "live":
+        saved = earlier.revision if earlier and earlier.status != "live" else 0
+        minutes = minutes.model_copy(update={"revision": max(saved, state.revision) + 1})
+        meeting.update_state(
+            revision=minutes.revision,
+            revised=minutes.revision > 1,
+            undelivered=state.undelivered or meeting.header.has_webhook,
+            on_minutes_owed=bool(meeting.header.on_minutes),
+            retry_at=None,
+        )
+    save_minutes(minutes, meeting.path)
+    return minutes
+
+
+def _content(minutes: Minutes) -> dict[str, Any]:
+    return minutes.model_dump(exclude=_NOT_CONTENT)
+
+
+def name_of(on_minutes: OnMinutes) -> str:
+    """Name a module-level function. Any other callable is "<local>".
+
+    A closure or a method may hold one meeting's details, such as whom to write to, so only a named
+    function is ever called by one job for another job's meeting.
+    """
+    if inspect.isfunction(on_minutes) and on_minutes.__qualname__.isidentifier():
+        return f"{Path(inspect.getfile(on_minutes)).stem}.{on_minutes.__qualname__}"
+    return LOCAL_CALLBACK
+
+
+@dataclass(frozen=True)
+class Receivers:
+    """Whom this process can give minutes to."""
+
+    webhook: Webhook | None = None
+    on_minutes: OnMinutes | None = None
+
+    def are_owed(self, state: State) -> bool:
+        return self._owes_call(state) or self._owes_post(state)
+
+    async def deliver(self, meeting: MeetingFolder, policy: retry.RetryPolicy) -> None:
+        """Give the saved minutes to each receiver that is owed them.
+
+        Raises:
+            Undelivered: One of them failed. The other was still tried.
+        """
+        state = await in_thread(meeting.read_state)
+        minutes = await in_thread(saved_minutes, meeting) if self.are_owed(state) else None
+        if minutes is None or minutes.status == "live":
+            return
+        debts: list[tuple[Callable[[], Awaitable[None]], dict[str, bool]]] = []
+        if self.on_minutes and self._owes_call(state):
+            call = partial(_call, self.on_minutes, minutes, meeting)
+            debts.append((call, {"on_minutes_owed": False}))
+        if self.webhook and self._owes_post(state):
+            await in_thread(meeting.update_state, undelivered=True)
+            post = partial(self.webhook.post, minutes, meeting.path.name)
+            debts.append((post, {"undelivered": False, "revised": False}))
+        failures = []
+        for attempt, paid in debts:
+            try:
+                await _with_retries(attempt, policy)
+            except APIError as error:
+                failures.append(error.message)
+            else:
+                await in_thread(meeting.update_state, **paid)
+        if failures:
+            raise Undelivered(", and ".join(failures))
+
+    def _owes_call(self, state: State) -> bool:
+        return bool(self.on_minutes) and state.on_minutes_owed
+
+    def _owes_post(self, state: State) -> bool:
+        return bool(self.webhook) and (state.undelivered or state.revised)
+
+
+async def _call(on_minutes: OnMinutes, minutes: Minutes, meeting: MeetingFolder) -> None:
+    try:
+        if inspect.isawaitable(result := on_minutes(minutes, meeting.path)):
+            await result
+    except Exception as error:
+        logger.exception("on_minutes failed for %s", meeting.location)
+        raise APIError(f"on_minutes raised {type(error).__name__}") from error
+
+
+async def _with_retries(attempt: Callable[[], Awaitable[None]], policy: retry.RetryPolicy) -> None:
+    backoff = retry.Backoff(policy)
+    while True:
+        try:
+            return await attempt()
+        except APIError as error:
+            await asyncio.sleep(backoff.next_pause_s(error))
