@@ -44,13 +44,16 @@ class LabelledEngine:
         pass
 
     def locate(self, audio):
+        """None for audio that the server has altered, to try wordless speech again."""
         pcm = to_pcm(audio)
         peak = max(0, int(np.abs(audio).argmax()) - 100)
         pattern = pcm[peak : peak + 200].tobytes()
         # A long recording is searched from near the last place first.
         at = self.recording.find(pattern, max(0, self._found_at - 4 * WINDOW_SAMPLES))
-        self._found_at = at if at >= 0 else self.recording.index(pattern)
-        return self._found_at // 2 - peak
+        if at < 0 and (at := self.recording.find(pattern)) < 0:
+            return None
+        self._found_at = at
+        return at // 2 - peak
 
 
 def _timed_words(reference):
@@ -117,9 +120,8 @@ class _Recognizer:
         return (parser, speakers, num_chunks + 1), segments
 
     def _words(self, audio):
-        if not audio.any():
+        if not audio.any() or (offset := self._engine.locate(audio)) is None:
             return []
-        offset = self._engine.locate(audio)
         return [(middle - offset, *rest) for middle, *rest in self._engine.words]
 
 
