@@ -86,6 +86,7 @@ def build(
         language=settings.minutes_language,
         style=settings.minutes_style,
         metadata=metadata,
+        attributes=os.environ.get("NOTETAKER_ATTRIBUTES", "").replace(",", " ").split(),
         phone_numbers=os.environ.get("NOTETAKER_PHONE_NUMBERS", "").lower() in ("1", "true"),
         webhook=os.environ.get("VIBEASR_WEBHOOK_URL"),
         keep_audio_days=KEEP_DAYS,

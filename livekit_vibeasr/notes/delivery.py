@@ -32,6 +32,7 @@ LOCAL_CALLBACK = "<local>"
 # when they are written again.
 _NOT_CONTENT: dict[str, Any] = {
     **dict.fromkeys(("revision", "audio", "language", "highlights"), True),
+    "attendees": {"__all__": {"visits"}},
     "lines": {"__all__": {"words"}},
 }
 

@@ -197,6 +197,10 @@ def _compose(
         metadata=meeting.header.metadata,
         audio=MIX if (meeting.path / MIX).exists() else None,
         language=meeting.header.minutes_language,
+        room_name=meeting.header.room_name,
+        room_sid=meeting.header.room_sid,
+        visits=journal.visits,
+        attributes=journal.attributes,
     )
     names = meeting.read_state().names
     renamed = {each.id: names[each.id] for each in minutes.attendees if each.id in names}

@@ -83,8 +83,12 @@ def _restore_journal(journal: Journal, recording: RecordedAudio, minutes: Minute
     """Minutes are written after the recording ends, so they have seen all of the journal."""
     journal.end_s = max(journal.end_s, minutes.duration_s)
     for attendee in minutes.attendees:
-        if _speaker(attendee.id, "", journal).voice is None:
+        speaker = _speaker(attendee.id, "", journal)
+        if speaker.voice is None:
             journal.names[attendee.id] = attendee.name
+        if attendee.visits:  # Minutes stored by 0.1.0 have none.
+            journal.visits[speaker.identity] = list(attendee.visits)
+            journal.attributes[speaker.identity] = attendee.attributes
     spoken = Spans(line.span for line in journal.finals)
     known = {(line.speaker.identity, round(line.start_s, 3)) for line in journal.finals}
     journal.chat = [_utterance(line, journal) for line in minutes.lines if line.typed]

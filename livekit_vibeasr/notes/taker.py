@@ -7,7 +7,7 @@ import os
 import secrets
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from .minutes import Minutes
 from .pending import PendingPass, Unfinished, settle
 from .recording import notice as notices
 from .recording.agent_tap import AgentTap
+from .recording.attributes import KeptAttributes
 from .recording.callers import CallerAliases, without_number
 from .recording.chat import APPLICATION, ChatTap, Pause
 from .recording.outages import OutageTap, StopTap
@@ -90,6 +91,7 @@ class NoteTaker:
         language: What the LLM writes in. By default, the meeting's language.
         style: A further instruction for the LLM.
         metadata: Your own JSON, which comes back with the minutes.
+        attributes: The names of the participant attributes that the minutes should carry.
         notice: What the room is told.
         chat: Read the room's chat, for commands and for the minutes. By default it does, unless
             a session reads the chat itself. A `Conversation` that has started passes it on.
@@ -116,6 +118,7 @@ class NoteTaker:
         language: str | None = None,
         style: str | None = None,
         metadata: Mapping[str, JsonValue] | None = None,
+        attributes: Iterable[str] = (),
         notice: str = notices.RECORDING,
         chat: bool | None = None,
         phone_numbers: bool = False,
@@ -143,6 +146,7 @@ class NoteTaker:
         self._receivers = Receivers(Webhook.at(webhook) if webhook else None, on_minutes)
         self._notice_text = notice
         self._wants_chat = chat
+        self._attributes = KeptAttributes(attributes, phone_numbers=phone_numbers)
         self._header = Header(
             title=title or "",
             started_at=datetime.now().astimezone(),
@@ -311,7 +315,8 @@ class NoteTaker:
 
         alias = CallerAliases(room, header.caller_salt) if room and header.caller_salt else None
         opt_outs = source.opt_outs if isinstance(source, RoomListener) else None
-        self._recorder = Recorder(DiskWriter(meeting, self._on_saving), clock, alias, opt_outs)
+        writer = DiskWriter(meeting, self._on_saving)
+        self._recorder = Recorder(writer, clock, alias, opt_outs, self._attributes)
         self._attach(self._recorder, room)
 
     def _attach(self, recorder: Recorder, room: rtc.Room | None) -> None:

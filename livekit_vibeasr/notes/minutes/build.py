@@ -10,7 +10,7 @@ from pydantic import JsonValue
 
 from ...core.exports import one_line
 from ...core.transcript import Gap, Speaker, Utterance
-from ..store.schema import store_words
+from ..store.schema import Visit, store_words
 from .labels import choose_language
 from .model import Attendee, Item, Line, Minutes, Owner, Status, TranscriptGap
 
@@ -31,6 +31,10 @@ def build_minutes(
     audio: str | None = None,
     chat: Iterable[Utterance] = (),
     language: str | None = None,
+    room_name: str | None = None,
+    room_sid: str | None = None,
+    visits: Mapping[str, Iterable[Visit]] | None = None,
+    attributes: Mapping[str, Mapping[str, str]] | None = None,
 ) -> Minutes:
     """Number the final utterances in order of start, and total each person's talk time.
 
@@ -44,11 +48,14 @@ def build_minutes(
         audio: A mix of the meeting that starts at time 0, relative to the meeting folder.
         chat: Typed messages. One that starts with "/decision" or "/action" is also an item.
         language: That of the headings, such as "German" or "de". By default, the transcript's.
+        visits, attributes: By identity. A `Speaker`'s own attributes are never copied, since they
+            may hold what must not be stored.
     """
     said = [(each, False) for each in utterances] + [(each, True) for each in chat]
     said = [(each, typed) for each, typed in said if each.is_final and one_line(each.text)]
     said.sort(key=lambda pair: (pair[0].start_s, pair[0].end_s))
     names = _names(list(attendees), [each.speaker for each, _ in said])
+    identities = {each.speaker.id: each.speaker.identity for each, _ in said}
     live = frozenset(kept_live)
     lines = tuple(
         Line(
@@ -78,13 +85,22 @@ def build_minutes(
         status=status,
         failure=failure,
         title=one_line(title) or "Meeting",
+        room_name=room_name,
+        room_sid=room_sid,
         started_at=started_at if started_at.tzinfo else started_at.astimezone(),
         duration_s=max([duration_s, *(e.end_s for e in lines), *(e.end_s for e in missing)]),
         speech_model=speech_model,
         metadata=dict(metadata or {}),
         audio=audio,
         attendees=tuple(
-            Attendee(id=key, name=name, talk_s=round(talk_s[key], 3)) for key, name in names.items()
+            Attendee(
+                id=key,
+                name=name,
+                talk_s=round(talk_s[key], 3),
+                visits=tuple((visits or {}).get(identities.get(key, key), ())),
+                attributes=dict((attributes or {}).get(identities.get(key, key), {})),
+            )
+            for key, name in names.items()
         ),
         language=choose_language(language, (line.text for line in lines)),
         decisions=tuple(_entered("decision", lines, names)),

@@ -18,7 +18,7 @@ from pydantic import (
 )
 
 from ...core.transcript import Speaker, Utterance
-from ..store.schema import StoredWords, load_words
+from ..store.schema import StoredWords, Visit, load_words
 
 Status = Literal["live", "final", "failed"]
 Fault = Literal["malformed", "lines", "quote", "owner", "due"]
@@ -35,9 +35,13 @@ class _Record(BaseModel):
 
 
 class Attendee(_Record):
+    """Someone on a shared microphone has that microphone's `visits` and `attributes`."""
+
     id: str
     name: str
     talk_s: float
+    visits: tuple[Visit, ...] = ()
+    attributes: dict[str, str] = {}
 
 
 class Line(_Record):
@@ -151,6 +155,8 @@ class Minutes(_Record):
     status: Status
     failure: str | None = None
     title: str
+    room_name: str | None = None
+    room_sid: str | None = None
     started_at: AwareDatetime
     duration_s: float
     speech_model: str | None = None

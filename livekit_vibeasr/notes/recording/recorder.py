@@ -10,6 +10,7 @@ from ...core.audio import Pcm, to_samples, to_seconds
 from ...core.transcript import Gap, Span, Spans, Speaker, TrackKey, Utterance
 from ...room.consent import OptOuts
 from ..store.schema import Attendance, Cause, Ended, LiveModel, Missed, Record, Said, Switch, Typed
+from .attributes import KeptAttributes
 from .takes import TrackBlock
 from .writer import DiskWriter
 
@@ -29,6 +30,7 @@ class Recorder:
         clock: The meeting's time in seconds, or None if played files set the time.
         alias: Gives the identity under which a participant is stored.
         opt_outs: A listener's, which an assistant obeys too.
+        attributes: Which of a participant's attributes to journal. By default, none.
     """
 
     def __init__(
@@ -37,13 +39,15 @@ class Recorder:
         clock: Callable[[], float | None],
         alias: Callable[[str], str] | None = None,
         opt_outs: OptOuts | None = None,
+        attributes: KeptAttributes | None = None,
     ) -> None:
         self.paused = False
         self.opt_outs = OptOuts(lambda: self.now_s) if opt_outs is None else opt_outs
         self.opt_outs.on("changed", self._journal_opt_out)
         self._writer = writer
         self._clock = clock
-        self._names: dict[str, str] = {}
+        self._here: dict[str, Attendance] = {}
+        self._attributes = attributes or KeptAttributes()
         self._alias = alias
         self._known: set[str] = set()
         self._journalled_as_out: set[str] = set()
@@ -69,10 +73,13 @@ class Recorder:
     def present(self, speaker: Speaker) -> None:
         """Note that someone is here, with their present name and attributes."""
         identity, name = speaker.identity, speaker.name
-        if (known := self._names.get(identity)) != name:
-            self._names[identity] = name
+        known, kept = self._here.get(identity), self._attributes.of(speaker) or None
+        if known is None or (known.name, known.attributes) != (name, kept):
             change: Literal["joined", "renamed"] = "joined" if known is None else "renamed"
-            self._journal(Attendance(type=change, at_s=self.now_s, identity=identity, name=name))
+            self._here[identity] = Attendance(
+                type=change, at_s=self.now_s, identity=identity, name=name, attributes=kept
+            )
+            self._journal(self._here[identity])
         self._known.add(identity)
         self.opt_outs.follow_attribute(speaker)
         self._journal_opt_out(identity)
@@ -83,8 +90,9 @@ class Recorder:
 
     def absent(self, identity: str) -> None:
         self.opt_outs.disconnected(identity)
-        if (name := self._names.pop(identity, None)) is not None:
-            self._journal(Attendance(type="left", at_s=self.now_s, identity=identity, name=name))
+        if known := self._here.pop(identity, None):
+            left = Attendance(type="left", at_s=self.now_s, identity=identity, name=known.name)
+            self._journal(left)
 
     def use_model(self, name: str | None) -> None:
         if name not in (None, self._model):

@@ -20,6 +20,7 @@ from .schema import (
     Switch,
     Take,
     Typed,
+    Visit,
 )
 
 _records: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
@@ -44,6 +45,7 @@ class Journal:
         names: Each participant's latest name, by identity.
         gaps: Speech that was recorded, but has no live text.
         lost: Stretches of which there is no audio either.
+        visits, attributes: Each participant's stays and latest attributes, by identity.
         end_s: The latest time in any record.
         has_ended: The recording was closed, and not cut off.
         num_damaged: Lines that were skipped, other than a last one that was cut short.
@@ -59,6 +61,8 @@ class Journal:
     end_s: float = 0.0
     lost: list[Gap] = field(default_factory=list)
     switches: list[Switch] = field(default_factory=list)
+    visits: dict[str, list[Visit]] = field(default_factory=dict)
+    attributes: dict[str, dict[str, str]] = field(default_factory=dict)
     has_ended: bool = False
     disk_failed: bool = False
     num_damaged: int = 0
@@ -93,7 +97,25 @@ class Journal:
             for (cause, identity), low_s, high_s in stops
         ]
 
+    def _follow_attendance(self, record: Record) -> None:
+        if isinstance(record, Ended) and record.type != "ended":
+            # Nobody saw who stayed between the last bot's final record and the next bot's first.
+            for identity in self.visits:
+                self._end_visit(identity, self.end_s)
+        elif isinstance(record, Attendance) and record.type == "left":
+            self._end_visit(record.identity, record.at_s)
+        elif isinstance(record, Attendance):
+            self.attributes[record.identity] = record.attributes or {}
+            visits = self.visits.setdefault(record.identity, [])
+            if not visits or visits[-1].left_s is not None:
+                visits.append(Visit(joined_s=record.at_s))
+
+    def _end_visit(self, identity: str, at_s: float) -> None:
+        if (visits := self.visits.get(identity)) and visits[-1].left_s is None:
+            visits[-1] = Visit(joined_s=visits[-1].joined_s, left_s=at_s)
+
     def _add(self, record: Record) -> None:
+        self._follow_attendance(record)
         match record:
             case Attendance():
                 self.names[record.identity] = record.name

@@ -77,10 +77,20 @@ class _OnTrack(Stored):
 
 
 class Attendance(Stored):
+    """A change to the kept `attributes` is journalled as "renamed" too."""
+
     type: Literal["joined", "renamed", "left"]
     at_s: Seconds
     identity: str
     name: str
+    attributes: dict[str, str] | None = None
+
+
+class Visit(Stored):
+    """One stay in the room. `left_s` is None if they were there when the recording ended."""
+
+    joined_s: Seconds
+    left_s: Seconds | None = None
 
 
 class Take(_OnTrack):
