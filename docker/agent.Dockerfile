@@ -4,13 +4,14 @@ FROM python:3.11-slim
 
 RUN --mount=type=bind,target=/src \
     python3 -m pip install --no-cache-dir uv \
-    && uv pip install --system --no-cache --compile-bytecode /src \
+    && uv pip install --system --no-cache --compile-bytecode "/src[storage]" \
     && python3 -m pip uninstall --yes uv
 COPY agents/ /app/
 
 RUN useradd --uid 10001 --create-home vibeasr && install -d -o vibeasr /meetings
 USER 10001
 ENV NOTETAKER_DIRECTORY=/meetings NOTETAKER_HEALTH_PORT=8081 ASSISTANT_HEALTH_PORT=8081
+ENV VIBEASR_SPOOL_DIR=/meetings/.spool
 WORKDIR /app
 VOLUME /meetings
 

@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from .support import buckets
 from .support.livekit_server import run_livekit_server
 from .support.rooms import open_stage
+from .support.s3_server import run_s3_server
 from .support.virtual_time import VirtualTimeLoop, follow_the_loop
 from .support.voices import WEIGHTS
 
@@ -44,8 +46,9 @@ async def virtual_time(monkeypatch):
 def self_hosted(monkeypatch):
     """Keep the developer's own servers and keys out of every test."""
     for name in list(os.environ):
-        if name.startswith("LIVEKIT_") or name in ("VIBEASR_URL", "VIBEASR_API_KEY"):
+        if name.startswith(("LIVEKIT_", "AWS_")) or name in ("VIBEASR_URL", "VIBEASR_API_KEY"):
             monkeypatch.delenv(name)
+    monkeypatch.setattr(buckets.CONNECT, buckets.refuse)
     monkeypatch.setenv("VIBEASR_VOICE_MODEL", str(WEIGHTS))
 
 
@@ -68,6 +71,22 @@ def livekit_server(tmp_path_factory):
         pytest.skip("livekit-server is not on PATH")
     with run_livekit_server(tmp_path_factory.mktemp("livekit") / "server.log") as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def s3_port(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS's weed is not on PATH")
+    with run_s3_server(tmp_path_factory.mktemp("s3")) as port:
+        yield port
+
+
+@pytest.fixture(params=["memory", pytest.param("s3", marks=pytest.mark.slow)])
+def bucket(request, monkeypatch, tmp_path):
+    """A `ScratchBucket`, whose `url` is a `directory=`: in memory, and on a real server."""
+    port = request.getfixturevalue("s3_port") if request.param == "s3" else None
+    with buckets.open_bucket(monkeypatch, tmp_path, port) as bucket:
+        yield bucket
 
 
 @pytest.fixture(params=["local", "server"])

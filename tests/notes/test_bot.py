@@ -32,7 +32,7 @@ async def test_a_mistake_in_a_dispatch_does_not_cost_the_meeting(
 
 @pytest.mark.parametrize(
     ("directory", "complaint"),
-    [("s3://bucket/meetings", "local directory"), (f"{__file__}/meetings", "cannot be written")],
+    [("ftp://host/meetings", "in a directory"), (f"{__file__}/meetings", "cannot be written")],
 )
 def test_the_worker_refuses_a_directory_that_it_cannot_write(monkeypatch, directory, complaint):
     monkeypatch.setenv("NOTETAKER_DIRECTORY", directory)

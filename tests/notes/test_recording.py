@@ -282,7 +282,7 @@ async def test_a_late_joiner_is_told_how_things_stand(server, tmp_path):
         {"keep_audio_days": -1},
         {"metadata": {"not": object()}},
         {"llm": "openai/gpt"},
-        {"directory": "s3://bucket/meetings"},
+        {"directory": "ftp://host/meetings"},
         {"directory": Path("gs://bucket")},
         {"directory": f"{__file__}/meetings"},
     ],

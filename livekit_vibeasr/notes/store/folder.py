@@ -21,6 +21,7 @@ from pydantic import ValidationError
 from ...core.transcript import Gap, Utterance
 from ...files import sync, write_files
 from .journal import Journal, encode
+from .parts import join_parts
 from .schema import (
     VERSION,
     FinalFile,
@@ -38,6 +39,7 @@ logger = logging.getLogger(__name__)
 
 HEADER = "meeting.json"
 JOURNAL = "journal.jsonl"
+LOCK = ".lock"
 MIX = "audio/mix.mp3"
 DISK_FULL = errno.ENOSPC, errno.EDQUOT
 _RESERVED_BYTES = 1024
@@ -187,7 +189,7 @@ class MeetingFolder:
         self.state_path = path / "state.json"
         self.audio_path = path / "audio"
         self.progress_path = path / "progress"
-        self._lock = FileLock(path / ".lock", mode=0o600, thread_local=False)
+        self._lock = FileLock(path / LOCK, mode=0o600, thread_local=False)
         try:
             self._lock.acquire(blocking=False)
         except Timeout:
@@ -212,7 +214,12 @@ class MeetingFolder:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        return cls(path.absolute(), read_header(path))
+        meeting = cls(path.absolute(), read_header(path))
+        join_parts(meeting.path)
+        return meeting
+
+    def flush(self) -> None:
+        """Make the store equal to the folder now, as `close` does. A local one always is."""
 
     def close(self) -> None:
         self._lock.release()
@@ -272,10 +279,7 @@ class MeetingFolder:
 def check_directory(directory: str | os.PathLike[str]) -> None:
     """Refuse a place for meetings that cannot be written. Nothing is left there."""
     if url := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/", os.fspath(directory)):
-        raise MeetingError(
-            f"meetings are kept in a local directory, and not at {url[1]}://: mount the storage, "
-            "or upload each folder from on_minutes"
-        )
+        raise MeetingError(f"this must be in a directory, and not at {url[1]}://")
     path = Path(directory).expanduser().absolute()
     try:
         existing = next(each for each in (path, *path.parents) if os.path.lexists(each))
