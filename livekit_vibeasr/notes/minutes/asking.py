@@ -34,6 +34,7 @@ _THINKING = re.compile(
 )
 """Thinking that has ended, or that a cap on the reply cut off."""
 _OBJECT = re.compile(r'\{\s*"')
+_BETWEEN_OBJECTS = re.compile(r"(?:\W|json)*")
 _PIECE = re.compile(rf"[{UNSPACED}]{{1,3}}|[^\W{UNSPACED}]+|[^\w\s]+")
 
 
@@ -125,17 +126,39 @@ class Asker:
 
 
 def read_reply(text: str, prompt: Prompt) -> Reply:
-    """Find the object among any drafts, prose and code fences before and around it."""
+    """Gather the reply from among any prose and code fences. It may come as several objects.
+
+    Objects with nothing but punctuation between them are one answer, and their lists are joined.
+    After prose, a list takes the place of an earlier one under its key, which was a draft.
+    """
     keys = prompt.schema.model_fields
-    # Only the last object that starts with one of our keys counts: a draft is no stand-in for it.
-    begun = [found.start() for found in re.finditer(rf'\{{\s*"(?:{"|".join(keys)})"\s*:', text)]
-    starts = [found.start() for found in _OBJECT.finditer(text)]
-    for start in begun[-1:] or reversed(starts):
-        with contextlib.suppress(ValueError, RecursionError):
-            reply, _ = json.JSONDecoder(strict=False).raw_decode(text, start)
-            if any(key in reply for key in keys):
-                return {key: as_list(value) for key, value in reply.items()}
-    if begun and text.count("{") > text.count("}"):
+    begins_a_reply = re.compile(rf'\{{\s*"({"|".join(keys)})"\s*:')
+    reply: Reply = {}
+    answer: Reply = {}
+    broken: set[str] = set()
+    read_to = 0
+    for start in (found.start() for found in _OBJECT.finditer(text)):
+        if start < read_to:
+            continue
+        try:
+            found, end = json.JSONDecoder(strict=False).raw_decode(text, start)
+        except (ValueError, RecursionError):
+            if begun := begins_a_reply.match(text, start):
+                broken.add(begun[1])  # Only a later object can make up for it.
+            continue
+        # A last object with nothing in it is the form repeated, and not a change of mind.
+        if any(key in found for key in keys) and (any(found.values()) or not reply):
+            if not _BETWEEN_OBJECTS.fullmatch(text, read_to, start):
+                answer = {}
+            for key, value in found.items():
+                known = answer.get(key, [])
+                answer[key] = known + [each for each in as_list(value) if each not in known]
+            reply |= answer
+            broken -= found.keys()
+            read_to = end
+    if reply and not broken:
+        return reply
+    if broken and text.count("{") > text.count("}"):
         raise SendLess("the LLM's reply was cut off")
     raise SendLess("the LLM's reply was not in the form that it was asked for")
 

@@ -26,6 +26,9 @@ _DISTINCTIVE_WORDS = 6
 """A quote this long does not match by chance, so it counts wherever it was said."""
 
 _CONTEXT_WORDS = 15
+_LINES = r"(?:(?:at|on|in|from|see) )?(?:lines?|rows?|L)[ .:#]*\d+(?: ?(?:[-–—,&]|to|and) ?\d+)*"
+_REFERENCE = re.compile(rf"(?i)[(\[] ?{_LINES} ?[)\]]|^\W*{_LINES} ?[:,–—-]|^\W*\[\d[\d ,–-]*\]")
+"""Small models put the place into the quote, as in "(At line 176-181) we ship on Friday"."""
 _BLANKS = {"none", "null", "n a", "unknown", "unassigned", "unspecified", "not specified", "tbd"}
 _BETWEEN_NAMES = re.compile(r"\s*[,;&/、，]\s*(?:and )?|\s+and\s+")
 _EVERYONE = re.compile(
@@ -87,7 +90,10 @@ class Checker:
             raise Rejected("malformed") from None
         if not word_keys(claim.text):
             raise Rejected("malformed")
-        citation = self._citation(claim)
+        try:
+            citation = self._citation(claim)
+        except Rejected:
+            citation = self._citation(_without_reference(claim))
         cited = [self._shown[self._row_of[number]] for number in citation.lines]
         names = [name for each in claim.owners if _is_stated(each) for name in self._split(each)]
         owners = dict.fromkeys(filter(None, (self._owner(name, cited) for name in names)))
@@ -166,6 +172,13 @@ class Checker:
 def clean_text(value: object) -> str:
     """JSON can spell half of a surrogate pair, which no file can hold."""
     return one_line(value.encode(errors="ignore").decode()) if isinstance(value, str) else ""
+
+
+def _without_reference(claim: _Claim) -> _Claim:
+    """Move any line numbers from the quote to the lines. Of a range, only the ends are cited."""
+    numbers = re.findall(r"\d{1,9}", " ".join(_REFERENCE.findall(claim.quote)))
+    lines = [*claim.lines, *map(int, numbers)]
+    return claim.model_copy(update={"quote": _REFERENCE.sub(" ", claim.quote), "lines": lines})
 
 
 def _is_stated(value: str) -> bool:

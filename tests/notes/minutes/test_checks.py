@@ -55,6 +55,27 @@ def test_a_trivial_quote_proves_nothing(quote):
     assert fault([2, 4, 6], quote) == "quote"
 
 
+@pytest.mark.parametrize(
+    ("lines", "layout"),
+    [
+        ([3], "(At line 176-181) @"),
+        ([], "(At line 2-4) @"),
+        ([99], 'Line 3: "@"'),
+        ([3], "[3] @"),
+        ([3], "@ (lines 3, 4)"),
+    ],
+)
+def test_a_line_reference_in_a_quote_is_overlooked_but_an_invention_is_not(lines, layout):
+    item = check(lines, layout.replace("@", "move the launch"))
+    assert (item.line, item.quote) == (3, "Then we agreed to move the launch to Friday.")
+    assert fault(lines, layout.replace("@", "move the launch to Monday")) == "quote"
+    assert fault(lines, layout.replace("@", "")) == "quote"
+
+
+def test_a_line_that_the_speaker_named_stays_in_the_quote():
+    assert check([1], "Line 4: it stops", [(ANA, "Line 4: it stops at noon.")]).line == 1
+
+
 @pytest.mark.parametrize("lines", [[0], [99]])
 def test_a_short_quote_with_invented_line_numbers_is_rejected(lines):
     assert fault(lines, "move the launch to Friday") == "lines"

@@ -1,4 +1,5 @@
 import json
+from string import Template
 
 import pytest
 from livekit.agents import APIConnectionError, APIStatusError
@@ -64,6 +65,40 @@ async def test_a_wordy_overview_is_cut_to_its_first_sentences():
 async def test_the_reply_is_found_inside_what_models_wrap_it_in(wrapping):
     reply = wrapping.replace("@", json.dumps({"decisions": [DECISION]}))
     assert (await summarize(minutes_of(), Replier(reply))).decisions
+
+
+@pytest.mark.parametrize(
+    ("layout", "decisions"),
+    [
+        ("$A\n$Q", ["A"]),
+        ("Decisions: $A And the questions: $Q", ["A"]),
+        ("```json\n$A\n```\n```json\n$B\n```\n$Q $A", ["A", "B"]),
+        ("[$Q, $A, $B]", ["A", "B"]),
+        ("$Q $A On second thoughts: $B", ["B"]),
+        ('$A $Q That follows the form {"decisions": [], "open_questions": []}', ["A"]),
+        ('The form is {"decisions": [...]}, so: $A $Q', ["A"]),
+    ],
+)
+async def test_a_reply_in_several_objects_loses_no_note_but_a_draft(layout, decisions):
+    objects = {
+        "A": {"decisions": [DECISION | {"text": "A"}]},
+        "B": {"decisions": [entry("B", [5], "send the results")]},
+        "Q": {"open_questions": [entry("Who?", [7], "tells the customers")]},
+    }
+    reply = Template(layout).substitute({key: json.dumps(each) for key, each in objects.items()})
+
+    minutes = await summarize(minutes_of(), Replier(reply))
+
+    assert ([e.text for e in minutes.decisions], len(minutes.open_questions)) == (decisions, 1)
+
+
+@pytest.mark.parametrize(
+    ("layout", "reason"),
+    [('@ {"action_items": [{"text": "Se', "cut off"), ('{"topics": [oops]} @', "not in the form")],
+)
+async def test_a_reply_with_a_broken_object_is_not_taken_for_whole(layout, reason):
+    reply = layout.replace("@", json.dumps({"decisions": [DECISION]}))
+    assert reason in (await summarize(minutes_of(), Replier(reply))).notes_failure
 
 
 async def test_half_a_surrogate_pair_does_not_stop_the_minutes_from_being_saved():
