@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .core.transcript import Utterance as Utterance
     from .notes.minutes import Minutes as Minutes
     from .notes.minutes.endpoint import openai_llm as openai_llm
+    from .notes.pending import deliver_minutes as deliver_minutes
     from .notes.taker import NoteTaker as NoteTaker
     from .notes.taker import write_minutes as write_minutes
     from .private import private_server as private_server
@@ -47,6 +48,7 @@ _HOMES = {
     "private": ["private_server"],
     "notes.minutes": ["Minutes"],
     "notes.minutes.endpoint": ["openai_llm"],
+    "notes.pending": ["deliver_minutes"],
     "notes.taker": ["NoteTaker", "write_minutes"],
     "room.events": ["Presence", "SpeechEdge", "TrackAudio", "TrackError"],
     "room.listener": ["RoomListener"],

@@ -16,11 +16,20 @@ from ..notes.minutes import Minutes
 from ..notes.minutes.summary import context_size
 from ..notes.pending import PendingPass, Unfinished, settle
 from ..notes.store.folder import MeetingBusy, MeetingFolder
+from ..notes.store.schema import State
 from ..notes.store.store import locate, open_store
 from ..notes.webhook import Webhook
 from ..private import server_for
 from ..stt import STT
 from . import terminal
+
+
+def say_what_is_owed(state: State, location: str) -> None:
+    """Name the receivers that a command could not reach."""
+    if state.undelivered:
+        terminal.say(f"A webhook is owed these minutes: `vibeasr minutes {location} --webhook URL`")
+    if state.on_minutes_owed:
+        terminal.say("on_minutes is owed these minutes: a worker or `deliver_minutes` will call it")
 
 
 @dataclass
@@ -58,6 +67,7 @@ class MinutesCommand:
                 rename(meeting, names)
             is_only_renamed = names and meeting.read_state().finished_at
             self._run(settle(meeting, self, self._receivers), summarize=not is_only_renamed)
+            say_what_is_owed(meeting.read_state(), location)
 
     def pending(self, root: str) -> None:
         """One meeting's failure does not hold up the next."""

@@ -53,9 +53,13 @@ def publish(meeting: MeetingFolder, minutes: Minutes) -> Minutes:
     elif minutes.status != "live":
         saved = earlier.revision if earlier and earlier.status != "live" else 0
         minutes = minutes.model_copy(update={"revision": max(saved, state.revision) + 1})
+        was_delivered = state.finished_at and not (state.undelivered or state.on_minutes_owed)
+        # 0.1.0 kept no record of a post, so any webhook may have had the minutes that it finished.
+        is_from_0_1 = state.finished_at and not state.revision
         meeting.update_state(
             revision=minutes.revision,
-            revised=minutes.revision > 1,
+            posted_revision=saved if is_from_0_1 else state.posted_revision,
+            only_corrections_owed=state.only_corrections_owed or bool(was_delivered),
             undelivered=state.undelivered or meeting.header.has_webhook,
             on_minutes_owed=bool(meeting.header.on_minutes),
             retry_at=None,
@@ -96,17 +100,20 @@ class Receivers:
             Undelivered: One of them failed. The other was still tried.
         """
         state = await in_thread(meeting.read_state)
-        minutes = await in_thread(saved_minutes, meeting) if self.are_owed(state) else None
-        if minutes is None or minutes.status == "live":
+        if not self.are_owed(state):
             return
-        debts: list[tuple[Callable[[], Awaitable[None]], dict[str, bool]]] = []
+        if (minutes := await in_thread(saved_minutes, meeting)) is None:
+            raise Undelivered("the minutes cannot be read: write them again with `vibeasr minutes`")
+        if minutes.status == "live":
+            return
+        debts: list[tuple[Callable[[], Awaitable[None]], dict[str, object]]] = []
         if self.on_minutes and self._owes_call(state):
             call = partial(_call, self.on_minutes, minutes, meeting)
             debts.append((call, {"on_minutes_owed": False}))
         if self.webhook and self._owes_post(state):
             await in_thread(meeting.update_state, undelivered=True)
             post = partial(self.webhook.post, minutes, meeting.path.name)
-            debts.append((post, {"undelivered": False, "revised": False}))
+            debts.append((post, {"undelivered": False, "posted_revision": state.revision}))
         failures = []
         for attempt, paid in debts:
             try:
@@ -122,7 +129,8 @@ class Receivers:
         return bool(self.on_minutes) and state.on_minutes_owed
 
     def _owes_post(self, state: State) -> bool:
-        return bool(self.webhook) and (state.undelivered or state.revised)
+        is_outdated = state.posted_revision is not None and state.posted_revision < state.revision
+        return bool(self.webhook) and (state.undelivered or is_outdated)
 
 
 async def _call(on_minutes: OnMinutes, minutes: Minutes, meeting: MeetingFolder) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,14 +14,15 @@ from livekit.agents.llm import LLM
 from pydantic import ValidationError
 
 from ..client import retry
-from .delivery import Receivers
+from .delivery import OnMinutes, Receivers, Undelivered
 from .minutes import Minutes
 from .recovery import saved_minutes
-from .retention import expire_audio, expiry_time
+from .retention import expire_audio, expiry_time, is_due
 from .store.folder import HEADER, MeetingBusy, MeetingError, MeetingFolder
 from .store.schema import Header, State
-from .store.store import Store, StoredMeeting
+from .store.store import Store, StoredMeeting, open_store
 from .store.threads import in_thread
+from .webhook import Webhook
 
 logger = logging.getLogger(__name__)
 
@@ -67,12 +69,44 @@ async def settle(
         except MeetingError:  # The earlier minutes stand, and may still be owed.
             await receivers.deliver(meeting, policy)
             raise
-    await receivers.deliver(meeting, policy)
+    try:
+        await receivers.deliver(meeting, policy)
+    except Undelivered:  # A correction that is owed does not keep the audio.
+        await in_thread(expire_audio, meeting)
+        raise
     await in_thread(expire_audio, meeting)
     if finisher and minutes:
         check_final(minutes)
         if finisher.llm and (reason := minutes.notes_failure):
             raise Unfinished(f"the transcript is final, but the summary is incomplete: {reason}")
+
+
+async def deliver_minutes(
+    directory: str | os.PathLike[str],
+    *,
+    on_minutes: OnMinutes | None = None,
+    webhook: str | None = None,
+) -> None:
+    """Give these receivers the minutes that they are owed, by the meetings in a directory.
+
+    Each is tried once. Meetings that are in use or have no minutes yet are passed over.
+
+    Raises:
+        Undelivered: Some are still owed. The others were delivered.
+    """
+    if not (on_minutes or webhook):
+        raise ValueError("give on_minutes, a webhook or both")
+    failures = []
+
+    def note(location: str, error: Exception) -> None:
+        if not isinstance(error, MeetingBusy):
+            failures.append(f"{location}: {error}")
+
+    receivers = Receivers(Webhook.at(webhook) if webhook else None, on_minutes)
+    await PendingPass(open_store(directory), None, receivers, at_once=True, on_failure=note).run()
+    if failures:
+        more = f", and {len(failures) - 1} more failed" if len(failures) > 1 else ""
+        raise Undelivered(f"{failures[0]}{more}")
 
 
 def check_final(minutes: Minutes) -> None:
@@ -153,6 +187,10 @@ class PendingPass:
             return known
         header = self._load(entry.key, HEADER, Header)
         state = self._load(entry.key, "state.json", State) or State.initial(header)
+        is_expired = header and entry.has_audio and state.finished_at and is_due(header)
+        if is_expired and state.debt:
+            location = self.store.location(entry.key)
+            logger.warning("The audio in %s is kept past its time, as %s", location, state.debt)
         return _Listed(entry, header, self._due_at(header, state, entry.has_audio))
 
     def _load(self, key: str, name: str, kind: type[Stored]) -> Stored | None:

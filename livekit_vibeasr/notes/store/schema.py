@@ -225,7 +225,8 @@ class State(Stored):
     on_minutes_owed: bool = False
     notes_owed: bool = False
     revision: int = 0
-    revised: bool = False
+    posted_revision: int | None = None
+    only_corrections_owed: bool = False
     attempts: int = 0
     retry_at: AwareDatetime | None = None
     names: dict[str, str] = {}
@@ -239,9 +240,12 @@ class State(Stored):
 
     @property
     def debt(self) -> str | None:
-        """What a finished meeting still owes, for which its audio is kept."""
-        if self.undelivered:
+        """What a finished meeting still owes, for which its audio is kept.
+
+        A receiver that has had final minutes has had its chance to fetch the audio.
+        """
+        if self.undelivered and not self.only_corrections_owed:
             return "a webhook is still owed the minutes"
-        if self.on_minutes_owed:
+        if self.on_minutes_owed and not self.only_corrections_owed:
             return "on_minutes is still owed the minutes"
         return "the LLM's notes are still owed" if self.notes_owed else None
