@@ -1,6 +1,7 @@
 """Turns the server's segments into utterances. Every live `Utterance` is made here."""
 
 import itertools
+import math
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -38,6 +39,10 @@ class TranscriptAssembler:
         self._settled: list[Attributed] = []
         self._shown: list[Utterance] = []
         self._speaking = False
+
+    @property
+    def settled_text(self) -> str:
+        return join_text(segment for _, segment in self._settled)
 
     def connected(self, ready: Ready, voices: VoiceTracker | None) -> None:
         self._voices, self._word_times = voices, ready.model.word_times
@@ -86,8 +91,9 @@ class TranscriptAssembler:
         finals = list(self._utterances(self._settled[:count], "final", replayed))
         del self._settled[:count]
         for index, final in enumerate(finals):
-            after = evidence if index == len(finals) - 1 else TurnEvidence("voice")
-            finals[index] = replace(final, ends_turn=not turn_ends_in_s(after))
+            wait_s = turn_ends_in_s(evidence if index == len(finals) - 1 else TurnEvidence("voice"))
+            ends_turn = wait_s < math.inf
+            finals[index] = replace(final, ends_turn=ends_turn, hold_s=wait_s if ends_turn else 0.0)
         self._publish("final", finals)
 
     def gap(self, start: int, end: int, reason: str) -> None:

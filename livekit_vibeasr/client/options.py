@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from livekit.agents.inference import TurnDetector
 from livekit.agents.vad import VAD
 
 from ..core.endpointing import PAUSE_S
 from ..core.protocol import MAX_KEYTERM_CHARS, MAX_KEYTERMS, Open
 from ..core.rewrite import Replacements, Rewriter
 from .servers import Endpoint
+from .turn_detector import check_local
 
 MAX_SPEAKERS = 32
 
@@ -44,6 +46,7 @@ class Options:
     endpoint_s: float = 0.5
     replacements: Replacements = ()
     numerals: bool = False
+    turn_detector: TurnDetector | None = None
 
     def __post_init__(self) -> None:
         if not PAUSE_S <= self.endpoint_s <= 10:
@@ -55,6 +58,8 @@ class Options:
             )
         if self.num_speakers is not None and not is_speaker_count(self.num_speakers):
             raise ValueError(f"the number of speakers is a whole number from 1 to {MAX_SPEAKERS}")
+        if self.turn_detector is not None:
+            check_local(self.turn_detector)
         # Building these refuses a bad language now, and not on connecting.
         Open(language=self.language)
         _ = self.rewriter

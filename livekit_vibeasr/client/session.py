@@ -36,6 +36,7 @@ Positions are sample offsets on the stream's clock.
 """
 
 import itertools
+import math
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -80,6 +81,7 @@ class _Pending:
     Attributes:
         flushes: How many flushes its final answers.
         speech: When the VAD heard speech in it.
+        doubt: The turn detector's, at the pause where `tape` ends.
     """
 
     id: int
@@ -93,6 +95,7 @@ class _Pending:
     failures: int = 0
     replayed: bool = False
     speech: Spans = field(default_factory=Spans)
+    doubt: float = 0.0
     words: EarlierWords = field(default_factory=EarlierWords)
 
     @property
@@ -144,6 +147,8 @@ class StreamSession:
         self._model: ModelInfo | None = None
         self._context = Tape()
         self._context_id = 0
+        self._language: str | None = None
+        self._heard_to = 0
 
     @property
     def is_idle(self) -> bool:
@@ -182,6 +187,8 @@ class StreamSession:
             self._stop_dropping()
         if utterance := self._open or self._begin(audio):
             utterance.tape.append(audio.pcm)
+            if len(audio.pcm):
+                utterance.doubt = 0.0
             utterance.speech_end = max(utterance.speech_start, audio.speech_end)
             utterance.paused = audio.paused
             if not self._continuous:
@@ -197,6 +204,16 @@ class StreamSession:
             if audio.boundary:
                 self._stop_dropping()
 
+    def advance(self, position: int) -> None:
+        """Note how far the VAD has got, since `hear` is given no silence."""
+        self._heard_to = position
+
+    def note_doubt(self, position: int, doubt: float) -> None:
+        """Take the turn detector's verdict on the pause at `position`, unless it is too late."""
+        for utterance in self._pending:
+            if utterance.tape.end == position:
+                utterance.doubt = doubt
+
     def flush(self) -> None:
         """Note a flush. All the speech before it has had its boundary."""
         if self._pending:
@@ -204,9 +221,11 @@ class StreamSession:
         else:
             self._events.append(Flushed())
 
-    def connected(self, ready: Ready, voices: VoiceTracker | None, now_s: float) -> None:
+    def connected(
+        self, ready: Ready, voices: VoiceTracker | None, now_s: float, language: str | None = None
+    ) -> None:
         """Start over on a new connection. `voices` is given for a shared microphone."""
-        self._cursor, self._model = _Cursor(), ready.model
+        self._cursor, self._model, self._language = _Cursor(), ready.model, language
         self._replay_context(ready.model)
         for utterance in self._pending:
             if utterance.boundary and now_s - utterance.closed_at_s > REPLAYED_AFTER_S:
@@ -371,9 +390,15 @@ class StreamSession:
     def _end_oldest(self) -> None:
         utterance = self._pending.popleft()
         silence = self._pending[0].speech_start - utterance.speech_end if self._pending else None
-        resumed_after_s = None if silence is None else to_seconds(silence)
-        evidence = TurnEvidence(utterance.boundary or "flush", resumed_after_s)
-        ends_turn = not turn_ends_in_s(evidence)
+        evidence = TurnEvidence(
+            utterance.boundary or "flush",
+            resumed_after_s=None if silence is None else to_seconds(silence),
+            silence_s=to_seconds(max(0, self._heard_to - utterance.speech_end)),
+            text=self._text.settled_text,
+            language=self._language,
+            doubt=utterance.doubt,
+        )
+        ends_turn = turn_ends_in_s(evidence) < math.inf
         self._text.finalise(evidence, replayed=utterance.replayed)
         self._events += [Flushed(resumed=not ends_turn)] * utterance.flushes
         if ends_turn:

@@ -21,6 +21,7 @@ from .retry import Backoff, RetryPolicy
 from .session import StreamSession
 from .socket import EngineFailed, Socket, connect
 from .speech import SpeechAudio, SpeechDetector
+from .turn_detector import PauseJudge
 
 logger = logging.getLogger(__name__)
 
@@ -67,6 +68,7 @@ class Transcriber:
             speaker, track_id, backlog_s=backlog_s or BACKLOG_S, continuous=options.is_continuous
         )
         self._detector = SpeechDetector(options.vad, options.endpoint_s, self._hear, self._flushed)
+        self._pauses = PauseJudge(self._session.note_doubt)
         self._backoff: Backoff | None = None
         self._work = asyncio.Event()
         self._progress = asyncio.Event()
@@ -101,7 +103,7 @@ class Transcriber:
         self._detector.end_input()
 
     def update(self, options: Options, speaker: Speaker = ANONYMOUS) -> None:
-        """Keyterms and `endpoint_s` apply at once. Others reconnect, between utterances."""
+        """Keyterms, `endpoint_s` and the turn detector apply at once. Others reconnect."""
         self._options = options
         self._detector.set_endpoint(options.endpoint_s)
         self._session.set_speaker(speaker)
@@ -146,7 +148,8 @@ class Transcriber:
                     self._check_keyterms(options)
                     self._voices.num_speakers = options.num_speakers
                     voices = self._voices if options.shared_mic else None
-                    self._session.connected(socket.ready, voices, self._connected_at)
+                    language = options.opening.language
+                    self._session.connected(socket.ready, voices, self._connected_at, language)
                     self._report()
                     await self._exchange(socket, options, conn_options.timeout)
             except EngineFailed:
@@ -163,10 +166,13 @@ class Transcriber:
         if reason:
             self._session.abandon(reason, self._detector.take_unjudged())
             self._report()
+        await self._pauses.aclose()
 
     def _hear(self, audio: SpeechAudio) -> None:
         self._note_stability()
         self._session.hear(audio, time.monotonic())
+        if detector := self._options.turn_detector:
+            self._pauses.hear(audio, detector, self._options.language)
         self._report()
 
     def _flushed(self) -> None:
@@ -233,7 +239,8 @@ class Transcriber:
     async def _apply_update(self, socket: Socket, opened: Options) -> Options:
         options = self._options
         rest = replace(options, keyterms=opened.keyterms, hints=opened.hints)
-        if replace(rest, endpoint_s=opened.endpoint_s) != opened:
+        rest = replace(rest, endpoint_s=opened.endpoint_s, turn_detector=opened.turn_detector)
+        if rest != opened:
             self._session.leave()
         elif (keyterms := options.opening.keyterms) != opened.opening.keyterms:
             self._check_keyterms(options)
@@ -243,7 +250,9 @@ class Transcriber:
     async def _receive(self, socket: Socket) -> None:
         while True:
             try:
-                self._session.receive(await socket.receive())
+                message = await socket.receive()
+                self._session.advance(self._detector.judged)
+                self._session.receive(message)
             except ValueError as error:
                 # The same audio may bring the same answer for ever, so it counts as a failure.
                 raise socket.nonsense(error) from None
@@ -295,7 +304,7 @@ async def transcribe(
     Args:
         retry: A policy, or the timeouts for a single attempt.
     """
-    result, options = RecordingResult(), replace(options, interims=False)
+    result, options = RecordingResult(), replace(options, interims=False, turn_detector=None)
     transcriber = Transcriber(options, voices, result.collect, speaker=speaker, track_id=track_id)
     run = transcriber.run(retry) if isinstance(retry, RetryPolicy) else transcriber.run_once(retry)
     pieces = recording if isinstance(recording, AsyncIterable) else _by_the_second(recording)

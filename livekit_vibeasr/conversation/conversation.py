@@ -76,6 +76,8 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
             raise RuntimeError("a Conversation starts its session itself, and only once")
         settings.check_agent(session, self.stt, agent)
         room_options, hears_chat = settings.room_options(options)
+        detector = settings.take_turn_detector(session)
+        self.listener.detect_turns(detector or self.listener.stt.options.turn_detector)
         if source := options.pop("room", None) or self.listener.room:
             job = get_job_context(required=False)
             await self.listener.start(job if job and job.room is source else source)

@@ -16,10 +16,10 @@ from ..core.transcript import Utterance
 from ..room.events import EventName, Presence, SpeechEdge
 from ..room.listener import RoomListener
 from .chat_context import TurnFormatter
-from .floor.floor import Floor
+from .floor.floor import MAX_WAIT_S, Floor
 from .floor.policy import Decision, Ruling, Turn
 from .floor.turns import TurnAssembler
-from .language import sounds_unfinished
+from .language import only_calls
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class TurnRouter(rtc.EventEmitter[Literal["ruling", "left", "changed"]]):
         self, listener: RoomListener, floor: Floor, hears: Callable[[Utterance], bool]
     ) -> None:
         super().__init__()
-        self.turns = TurnAssembler(partial(sounds_unfinished, names=floor.policy.names))
+        self.turns = TurnAssembler(partial(only_calls, names=floor.policy.names))
         self.formatter = TurnFormatter(floor.policy.names)
         self._listener = listener
         self._floor = floor
@@ -84,6 +84,11 @@ class TurnRouter(rtc.EventEmitter[Literal["ruling", "left", "changed"]]):
     def route_finished_turns(self) -> None:
         for turn in self.turns.take_finished(self._listener.now_s):
             self.route(turn)
+
+    def may_go_on(self, request: Turn) -> bool:
+        """Whether its speaker may be saying the rest of it. Speech can stay wordless for good."""
+        in_time = self._listener.now_s < request.end_s + MAX_WAIT_S
+        return in_time and not request.typed and self.turns.may_go_on(request)
 
     def discard_open_turns(self) -> None:
         self.turns.clear()
@@ -133,7 +138,9 @@ class TurnRouter(rtc.EventEmitter[Literal["ruling", "left", "changed"]]):
                 self.route(self.turns.take(speaker_id) or turn)
 
     def _on_speech_started(self, edge: SpeechEdge) -> None:
-        self.turns.speech_started(edge.track_id, self._listener.now_s)
+        now_s = self._listener.now_s
+        self.turns.speech_started(edge.track_id, edge.speaker.identity, edge.at_s, now_s)
+        self.emit("changed")
 
     def _on_speech_ended(self, edge: SpeechEdge) -> None:
         self.turns.speech_ended(edge.track_id, self._listener.now_s)

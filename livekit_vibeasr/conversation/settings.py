@@ -5,8 +5,11 @@ from typing import Any
 
 from livekit import rtc
 from livekit.agents import Agent, AgentSession, llm, stt
+from livekit.agents.inference import TurnDetector
 from livekit.agents.utils import is_given
 from livekit.agents.voice.room_io import RoomOptions, TextInputOptions
+
+from ..client.turn_detector import check_local
 
 _TURN_HANDLING = "pass turn_handling=vibeasr.turn_handling() to AgentSession, and none to an Agent"
 
@@ -23,12 +26,26 @@ def check_agent(session: AgentSession[Any], own_stt: stt.STT[Any], agent: Agent)
             "the listener does the recognising: pass stt=conversation.stt to AgentSession, "
             "and none to an Agent"
         )
-    if setting("turn_detection") != "stt":
-        raise ValueError(f"turn_detection must be 'stt', as the floor ends turns: {_TURN_HANDLING}")
+    if isinstance(session.turn_detection, TurnDetector) and not is_given(agent.turn_detection):
+        check_local(session.turn_detection)
+    elif setting("turn_detection") != "stt":
+        raise ValueError(
+            "turn_detection must be 'stt', or LiveKit's local TurnDetector on the session, "
+            f"as the floor ends turns: {_TURN_HANDLING}"
+        )
     if setting("interruption_detection") != "vad":
         raise ValueError(f"the floor decides who interrupts, not a model: {_TURN_HANDLING}")
     if not isinstance(setting("llm"), llm.LLM | None):
         raise ValueError("a realtime model hears audio, not named turns: use a text LLM and a TTS")
+
+
+def take_turn_detector(session: AgentSession[Any]) -> TurnDetector | None:
+    """Take a session's detector away, for the listener: the session hears none of the tracks."""
+    if not isinstance(detector := session.turn_detection, TurnDetector):
+        return None
+    check_local(detector)
+    session.update_options(turn_detection="stt")
+    return detector
 
 
 def room_options(options: dict[str, Any]) -> tuple[RoomOptions, bool]:

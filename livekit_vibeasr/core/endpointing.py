@@ -1,13 +1,16 @@
 """The one place that decides where an utterance ends, and whether its turn ends with it.
 
 An utterance is the audio that gets one final. It is cut by the audio alone, so that a replay is
-cut in the same places. A turn is all that a person says before they expect an answer. It is judged
-when a final arrives, from whatever evidence the caller has by then.
+cut in the same places. A turn is all that a person says before they expect an answer. The client
+judges it when a final arrives, and whoever answers only waits for as long as that final says.
 """
 
 import math
 from dataclasses import dataclass
 from typing import Literal
+
+from .languages import leaves_open
+from .transcript import Utterance
 
 PAUSE_S = 0.2
 """After this much silence, the text so far is decoded in case the utterance is over."""
@@ -21,14 +24,27 @@ FORCED_CUT_S = (28.0, 30.0)
 SAME_TURN_S = 1.5
 """Speech that resumes within this, before the final has arrived, continues the turn."""
 
-HOLD_S = 2.0
-"""How long after its final an unfinished sentence waits for the rest."""
+OPEN_S = 2.5
+"""The silence that ends a turn whose sentence is plainly unfinished."""
+
+DOUBT_S = 2.0
+"""The silence that ends a turn at the turn detector's greatest doubt. Less doubt needs less.
+`benchmarks/turn_ends.py` fits it."""
+
+AFTER_NAME_S = 2.0
+"""How long a call of the agent's bare name waits for the request."""
+
+RESUME_S = 3.0
+"""Speech that begins within this of a request may be the rest of it, until the answer begins."""
 
 MAX_TURN_CHARS = 8_000
 """About nine minutes of speech. A longer turn is ended."""
 
 MAX_OVERHEARD_S = 15.0
 """A longer turn that is not spoken to the agent ends at its next final, to become context."""
+
+_GOES_ON = (",", "，", "、", "...", "…")
+_ASKS = ("?", "？")
 
 Boundary = Literal["pause", "flush", "length", "voice"]
 """Why an utterance ended: the speaker paused, the caller or a fault cut the speech off, it was
@@ -41,14 +57,16 @@ class TurnEvidence:
 
     Attributes:
         resumed_after_s: The silence before the speech that has followed, if any has.
-        unfinished: The words sound as if more will follow.
-        num_chars: The length of the turn's text so far.
+        silence_s: The silence so far, if no speech has followed.
+        doubt: How unfinished the voice sounded to the turn detector, from 0 to 1.
     """
 
     boundary: Boundary = "pause"
     resumed_after_s: float | None = None
-    unfinished: bool = False
-    num_chars: int = 0
+    silence_s: float = 0.0
+    text: str = ""
+    language: str | None = None
+    doubt: float = 0.0
 
 
 def is_pause(silence_s: float) -> bool:
@@ -64,11 +82,39 @@ def is_too_long(length_s: float, *, at_break: bool) -> bool:
     return length_s >= (MONOLOGUE_S if at_break else FORCED_CUT_S[0])
 
 
+def is_unfinished(text: str, language: str | None = None) -> bool:
+    """Whether the text stops on a comma or trails off, or its last word needs another."""
+    return text.rstrip().endswith(_GOES_ON) or leaves_open(text, language)
+
+
+def silence_needed_s(evidence: TurnEvidence, doubt_s: float = DOUBT_S) -> float:
+    """Return the silence that ends this turn. The endpoint may have waited longer already."""
+    if is_unfinished(evidence.text, evidence.language):
+        return OPEN_S
+    # The detector often doubts a question, since the voice rises, but a question wants its answer.
+    return 0.0 if evidence.text.rstrip().endswith(_ASKS) else evidence.doubt * doubt_s
+
+
 def turn_ends_in_s(evidence: TurnEvidence) -> float:
     """Return how long to wait for more: 0 if the turn is over, and infinity if it goes on."""
-    if evidence.num_chars > MAX_TURN_CHARS or evidence.boundary in ("flush", "voice"):
+    if evidence.boundary in ("flush", "voice"):
         return 0.0
+    needed_s = silence_needed_s(evidence)
     if evidence.resumed_after_s is None:
-        return HOLD_S if evidence.unfinished else 0.0
-    goes_on = evidence.boundary == "length" or evidence.resumed_after_s < SAME_TURN_S
+        return max(0.0, needed_s - evidence.silence_s)
+    goes_on = evidence.boundary == "length" or evidence.resumed_after_s < max(SAME_TURN_S, needed_s)
     return math.inf if goes_on else 0.0
+
+
+def floor_waits_s(final: Utterance, *, num_chars: int, only_name: bool) -> float:
+    """Return a final's wait, given what only a floor knows: the whole turn, and the agent."""
+    if num_chars > MAX_TURN_CHARS:
+        return 0.0
+    if not final.ends_turn:
+        return math.inf
+    return max(final.hold_s, AFTER_NAME_S if only_name else 0.0)
+
+
+def may_resume(request_end_s: float, start_s: float) -> bool:
+    """Whether speech that starts at `start_s` comes soon enough to be the rest of a request."""
+    return start_s - request_end_s < RESUME_S

@@ -125,6 +125,7 @@ class Utterance:
         track_id: The track that carried it.
         replayed: The audio waited for the model server to come back, so the words are old.
         exact: The text is what an agent was given to say, so no model can improve it.
+        hold_s: On a final that ends its turn but sounds unfinished, how long to wait for more.
     """
 
     id: str
@@ -138,6 +139,7 @@ class Utterance:
     track_id: str = ""
     replayed: bool = False
     exact: bool = False
+    hold_s: float = field(default=0.0, compare=False)
 
     @property
     def is_final(self) -> bool:

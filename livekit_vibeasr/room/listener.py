@@ -11,6 +11,7 @@ from typing import Any
 
 from livekit import rtc
 from livekit.agents import NOT_GIVEN, JobContext, NotGivenOr
+from livekit.agents.inference import TurnDetector
 from livekit.agents.utils import aio, is_given
 
 from ..client.options import Options
@@ -79,6 +80,7 @@ class RoomListener(rtc.EventEmitter[EventName]):
         self._synchronizer = TrackSynchronizer()
         self._speakers: dict[str, Speaker] = {}
         self._keyterms: tuple[str, ...] = ()
+        self._turn_detector: TurnDetector | None = None
         self._voices: dict[str, VoiceTracker] = defaultdict(self.stt.new_voice_tracker)
         self._transcribers: set[TrackTranscriber] = set()
         self._subscriptions: weakref.WeakSet[Subscription] = weakref.WeakSet()
@@ -158,6 +160,11 @@ class RoomListener(rtc.EventEmitter[EventName]):
         self._keyterms += names
         self._reconfigure()
 
+    def detect_turns(self, detector: TurnDetector | None) -> None:
+        """Judge each pause by its sound too. Captions and notes do not need that work."""
+        self._turn_detector = detector
+        self._reconfigure()
+
     def add_track(self, speaker: Speaker, track_id: str) -> Feed:
         """Hear live audio that comes from somewhere other than the room."""
         return Feed(self._synchronizer, self._open_track(speaker, track_id, live=True))
@@ -226,6 +233,7 @@ class RoomListener(rtc.EventEmitter[EventName]):
         return replace(
             options,
             hints=(*self._keyterms, *names),
+            turn_detector=self._turn_detector,
             shared_mic=options.shared_mic or self._roster.shares_microphone(speaker),
             num_speakers=stated_speakers(speaker) or options.num_speakers,
         )

@@ -18,6 +18,7 @@ from livekit.agents import (
     stt,
     utils,
 )
+from livekit.agents.inference import TurnDetector
 from livekit.agents.utils import is_given
 from livekit.agents.vad import VAD
 
@@ -26,6 +27,7 @@ from ..client.frames import FrameInput
 from ..client.options import Options, tidy_keyterms
 from ..client.servers import Endpoint
 from ..client.transcriber import transcribe
+from ..client.turn_detector import local_detector
 from ..client.vad import DefaultVAD
 from ..core.audio import Pcm
 from ..core.protocol import ModelInfo
@@ -53,6 +55,7 @@ class STT(stt.STT[Literal["options_updated"]]):
         keep_context: Let the model remember one utterance when it hears the next.
         vad: Any LiveKit VAD. None sends all audio, in the model's own cadence.
         endpoint_s: The silence that ends an utterance.
+        turn_detector: LiveKit's local one, by default. With None, only the text prolongs a turn.
         interim_results: Report text while it is being spoken.
     """
 
@@ -72,6 +75,7 @@ class STT(stt.STT[Literal["options_updated"]]):
         keep_context: bool = False,
         vad: NotGivenOr[VAD | None] = NOT_GIVEN,
         endpoint_s: float = 0.5,
+        turn_detector: NotGivenOr[TurnDetector | None] = NOT_GIVEN,
         interim_results: bool = True,
     ) -> None:
         super().__init__(
@@ -98,6 +102,7 @@ class STT(stt.STT[Literal["options_updated"]]):
             endpoint_s=endpoint_s,
             replacements=tidy_replacements(replace or {}),
             numerals=numerals,
+            turn_detector=turn_detector if is_given(turn_detector) else local_detector(),
         )
         self._speaker_format = speaker_format
         self._enrolled = load_voices(voices) if voices is not None else ()

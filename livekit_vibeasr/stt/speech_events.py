@@ -4,8 +4,10 @@ A session takes the first final after a flush for the whole answer, and in its V
 replies to any final without waiting for the next. So finals are held back while a later flush is
 unanswered, and then go out together. With live audio they are also held while the speaker has
 gone on after a flush, and one speaker's become one, since a turn can end between any two events.
+After a live final that sounds unfinished, the end of speech is held, so that the turn can go on.
 """
 
+import asyncio
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -85,8 +87,10 @@ class SpeechEvents:
         self._speaking = False
         self._ended_at: float | None = None
         self._shown = False
+        self._hold: asyncio.TimerHandle | None = None
 
     def expect_flush(self) -> None:
+        self._cancel_hold()
         self._unanswered_flushes += 1
 
     def handle(self, event: Event) -> None:
@@ -99,9 +103,11 @@ class SpeechEvents:
                     self._send(_Type.START_OF_SPEECH, speech_start_time=self._wall_time(at_s))
             case Revision("final", utterances):
                 self._held += utterances
+                if utterances:
+                    self._begin_hold(utterances[-1].hold_s)
                 held_s = self._held[-1].end_s - self._held[0].start_s if self._held else 0
                 if not self._unanswered_flushes or held_s >= MAX_HELD_S:
-                    self._just_finalised = self.release()
+                    self._just_finalised = self._release()
             case Revision(kind, utterances):
                 shown = [*self._held, *utterances]
                 self._shown = bool(shown)
@@ -113,16 +119,35 @@ class SpeechEvents:
                 self._unanswered_flushes = max(0, self._unanswered_flushes - 1)
                 self._finals_owed += not just_finalised
                 if not self._unanswered_flushes and not (resumed and self.live):
-                    self.release()
+                    self._release()
             case SpeechEnded(at_s):
                 self._ended_at = at_s
                 if not self._unanswered_flushes:
-                    self.release()
+                    self._release()
             case Usage(duration_s):
                 usage = stt.RecognitionUsage(duration_s)
                 self._emit(stt.SpeechEvent(_Type.RECOGNITION_USAGE, self._request_id, [], usage))
 
-    def release(self) -> bool:
+    def close(self) -> None:
+        self._cancel_hold()
+        self._release()
+
+    def _begin_hold(self, hold_s: float) -> None:
+        self._cancel_hold()
+        if hold_s and self.live and not self._unanswered_flushes:
+            self._hold = asyncio.get_running_loop().call_later(hold_s, self._end_hold)
+
+    def _cancel_hold(self) -> None:
+        if self._hold:
+            self._hold.cancel()
+        self._hold = None
+
+    def _end_hold(self) -> None:
+        self._hold = None
+        if self._ended_at is not None:
+            self._release()
+
+    def _release(self) -> bool:
         """Send what is held, and return whether that included a final with words."""
         held, self._held = self._held, []
         if self._shown and not held:
@@ -137,7 +162,7 @@ class SpeechEvents:
         for _ in range(self._finals_owed - len(finals)):
             self._send(_Type.FINAL_TRANSCRIPT, [])
         self._finals_owed = 0
-        if self._ended_at is not None:
+        if self._ended_at is not None and not self._hold:
             self._send(_Type.END_OF_SPEECH, speech_end_time=self._wall_time(self._ended_at))
             self._speaking, self._ended_at = False, None
         return bool(held)

@@ -83,7 +83,7 @@ class SpeechStream(stt.RecognizeStream):
             await self._transcriber.aclose("the stream failed before the model server answered")
             raise
         finally:
-            self._events.release()
+            self._events.close()
             await self._transcriber.aclose()
 
     async def _run(self) -> None:

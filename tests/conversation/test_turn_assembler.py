@@ -2,18 +2,20 @@
 
 from livekit_vibeasr import Speaker, Turn, Utterance
 from livekit_vibeasr.conversation.floor.turns import STALE_S, TurnAssembler
-from livekit_vibeasr.core.endpointing import HOLD_S, MAX_TURN_CHARS
+from livekit_vibeasr.core.endpointing import AFTER_NAME_S, MAX_TURN_CHARS
 
 ANA, BEN = Speaker("ana", "Ana"), Speaker("ben", "Ben")
+HOLD_S = 1.5
 
 
 def assembler():
-    return TurnAssembler(sounds_unfinished=lambda text: text.endswith(","))
+    return TurnAssembler(only_name=lambda text: text == "Nova.")
 
 
 def say(turns, speaker, text, start_s, **fields):
     """Add an utterance that lasts one second, as it ends."""
     key, end_s = f"{speaker.id} {start_s}", start_s + 1
+    fields["hold_s"] = HOLD_S if text.endswith(",") else 0
     turns.add(
         Utterance(key, speaker, text, start_s, end_s, track_id=speaker.identity, **fields), end_s
     )
@@ -36,9 +38,15 @@ def test_an_unfinished_sentence_is_held_until_its_deadline():
     assert finished(turns, 1 + HOLD_S) == ["Well,"]
 
 
+def test_the_bare_name_waits_for_its_request():
+    say(turns := assembler(), ANA, "Nova.", 0)
+    assert not finished(turns, 0.99 + AFTER_NAME_S)
+    assert finished(turns, 1 + AFTER_NAME_S) == ["Nova."]
+
+
 def test_speech_that_resumes_during_the_hold_joins_the_turn_however_long_it_takes():
     say(turns := assembler(), ANA, "Well,", 0, replayed=True)
-    turns.speech_started("ana", 2)
+    turns.speech_started("ana", "ana", 2, 2)
     assert not finished(turns, 9)
     say(turns, ANA, "yes.", 9)
     assert turns.take_finished(10) == [Turn(ANA, "Well, yes.", 0, 10, replayed=True)]
@@ -46,7 +54,7 @@ def test_speech_that_resumes_during_the_hold_joins_the_turn_however_long_it_take
 
 def test_a_noise_during_the_hold_does_not_extend_it():
     say(turns := assembler(), ANA, "Well,", 0)
-    turns.speech_started("ana", 1.5)
+    turns.speech_started("ana", "ana", 1.5, 1.5)
     turns.speech_ended("ana", 2)
     assert not finished(turns, 2)
     assert finished(turns, 1 + HOLD_S) == ["Well,"]
@@ -70,13 +78,13 @@ def test_one_persons_speech_neither_ends_nor_extends_anothers_turn():
     say(turns := assembler(), ANA, "Well,", 0)
     say(turns, BEN, "Yes.", 0.5)
     assert finished(turns, 1.5) == ["Yes."]
-    turns.speech_started("ben", 2)
+    turns.speech_started("ben", "ben", 2, 2)
     assert finished(turns, 1 + HOLD_S) == ["Well,"]
 
 
 def test_on_a_shared_microphone_the_text_shows_who_resumed():
     say(turns := assembler(), ANA.with_voice("S1"), "Well,", 0)
-    turns.speech_started("ana", 1.5)
+    turns.speech_started("ana", "ana", 1.5, 1.5)
     assert not finished(turns, 4)
     say(turns, ANA.with_voice("S2"), "I think", 3, kind="interim")
     assert finished(turns, 4) == ["Well,"]

@@ -11,6 +11,7 @@ from livekit.agents.voice import io
 from livekit.agents.voice.room_io import RoomOptions, TextOutputOptions
 
 import livekit_vibeasr as vibeasr
+from livekit_vibeasr.core.endpointing import TurnEvidence, turn_ends_in_s
 
 from .rooms import LocalStage
 from .serving import tone_stt, until
@@ -150,6 +151,8 @@ class Call:
             guess = vibeasr.Utterance(
                 shortuuid(), speaker, "", now_s, now_s, track_id=speaker.identity
             )
+        if kind == "final":
+            fields.setdefault("hold_s", turn_ends_in_s(TurnEvidence(text=text, silence_s=0.5)))
         guess = self._guesses[speaker.id] = replace(
             guess, text=text, end_s=now_s, kind=kind, **fields
         )

@@ -40,7 +40,7 @@ def free_port():
 
 
 def tone_stt(url, **options):
-    return STT(url=url, **{"vad": LoudnessVAD()} | options)
+    return STT(url=url, **{"vad": LoudnessVAD(), "turn_detector": None} | options)
 
 
 async def until(condition, timeout_s=20.0):

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from dataclasses import dataclass, replace
 
-from ...core.endpointing import MAX_TURN_CHARS
+from ...core.endpointing import MAX_TURN_CHARS, may_resume
 from ...core.transcript import Speaker
 from ..language.sentences import is_backchannel
 from ..language.words import split
@@ -84,6 +84,9 @@ class Floor:
         decision = verdict or self.policy.decide(turn, self.scene(now_s))
         if not isinstance(decision, Decision):
             raise TypeError(f"{type(self.policy).__name__}.decide must return a Decision")
+        earlier = self._waiting_from(turn.speaker)
+        if decision.action == "unsure" and earlier and may_resume(earlier.end_s, turn.start_s):
+            decision = Decision("answer", "the rest of a request")
         if not decision.answers:
             return decision
         holds_floor = self.answering is not None and self.answering.id == turn.speaker.id
@@ -137,8 +140,7 @@ class Floor:
             return
         if earlier := self._waiting_from(turn.speaker):
             self._waiting.remove(earlier)
-            text, typed = f"{earlier.text} {turn.text}", earlier.typed and turn.typed
-            turn = replace(turn, text=text, start_s=earlier.start_s, typed=typed)
+            turn = _joined(earlier, turn)
         later = (n for n, other in enumerate(self._waiting) if other.start_s > turn.start_s)
         place = 0 if decision.action == "interrupt" else next(later, len(self._waiting))
         self._waiting.insert(place, turn)
@@ -146,6 +148,15 @@ class Floor:
     def answer_began(self, request: Turn) -> None:
         self._waiting.remove(request)
         self._agent = replace(self._agent, answering=request.speaker)
+
+    def answer_recalled(self, request: Turn) -> bool:
+        """Put a request back at the head of the queue. Return False if it is no longer wanted."""
+        if not self._replying or request.speaker.identity not in self._people:
+            return False
+        if rest := self._waiting_from(request.speaker):
+            self._waiting.remove(rest)
+        self._waiting.insert(0, _joined(request, rest) if rest else request)
+        return True
 
     def agent_changed(self, status: AgentStatus, at_s: float) -> None:
         answered, self._agent = self.answering, status
@@ -189,3 +200,8 @@ class Floor:
         if during_reply and not turn.typed and is_backchannel(split(turn.text)):
             return Decision("listen", "a backchannel")
         return None
+
+
+def _joined(first: Turn, rest: Turn) -> Turn:
+    text, typed = f"{first.text} {rest.text}", first.typed and rest.typed
+    return replace(rest, text=text, start_s=first.start_s, typed=typed)

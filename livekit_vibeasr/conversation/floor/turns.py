@@ -5,12 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...core.endpointing import TurnEvidence, turn_ends_in_s
+from ...core.endpointing import floor_waits_s, is_unfinished, may_resume
+from ...core.text import tokenize
 from ...core.transcript import Utterance
 from .policy import Turn
 
 STALE_S = 5.0
 """Speech with no new text for this long, as in an outage, no longer holds anything up."""
+
+_TELLING_WORDS = 3
+"""Fewer words do not show whom speech is for."""
 
 
 class PartialTurn(NamedTuple):
@@ -54,11 +58,17 @@ def _turn(parts: list[Utterance]) -> Turn:
 
 
 class TurnAssembler:
-    """Keeps one open turn for each person, for as long as `core.endpointing` says."""
+    """Keeps one open turn for each person, for as long as `core.endpointing` says.
 
-    def __init__(self, sounds_unfinished: Callable[[str], bool]) -> None:
-        self._sounds_unfinished = sounds_unfinished
+    Args:
+        only_name: Whether a text does no more than call the agent.
+    """
+
+    def __init__(self, only_name: Callable[[str], bool]) -> None:
+        self._only_name = only_name
         self._open: dict[str, _OpenTurn] = {}
+        self._unclear: dict[str, tuple[str, float]] = {}
+        """By track, the identity and the start of speech that has hardly any text yet."""
 
     def add(self, utterance: Utterance, now_s: float) -> None:
         key = utterance.speaker.id
@@ -70,25 +80,24 @@ class TurnAssembler:
             other.speaking = other is own or bool(other.interims)
         if not utterance.text.strip():
             return
+        if len(tokenize(utterance.text)) >= _TELLING_WORDS:
+            self._unclear.pop(utterance.track_id, None)
         if not utterance.is_final:
             own.interims[utterance.id] = utterance
             return
         own.finals.append(utterance)
         text = _turn(own.finals).text
-        # The client has judged the audio: without `ends_turn`, the speech has already resumed.
-        evidence = TurnEvidence(
-            resumed_after_s=None if utterance.ends_turn else 0.0,
-            unfinished=utterance.ends_turn and self._sounds_unfinished(text),
-            num_chars=len(text),
-        )
-        own.due_s = now_s + turn_ends_in_s(evidence)
+        wait_s = floor_waits_s(utterance, num_chars=len(text), only_name=self._only_name(text))
+        own.due_s = now_s + wait_s
         own.speaking = own.due_s == math.inf
 
-    def speech_started(self, track_id: str, now_s: float) -> None:
+    def speech_started(self, track_id: str, identity: str, at_s: float, now_s: float) -> None:
+        self._unclear[track_id] = identity, at_s
         for each in self._on(track_id):
             each.speaking, each.heard_s = True, now_s
 
     def speech_ended(self, track_id: str, now_s: float) -> None:
+        self._unclear.pop(track_id, None)
         for each in self._on(track_id):
             each.interims.clear()
             each.speaking = False
@@ -105,6 +114,16 @@ class TurnAssembler:
 
     def clear(self) -> None:
         self._open.clear()
+        self._unclear.clear()
+
+    def may_go_on(self, request: Turn) -> bool:
+        """Whether a request's microphone is in use again, with too few words to judge yet."""
+        return any(
+            identity == request.speaker.identity
+            and at_s > request.start_s
+            and may_resume(request.end_s, at_s)
+            for identity, at_s in self._unclear.values()
+        )
 
     def in_progress(self, now_s: float) -> list[PartialTurn]:
         """Return the turns in progress, in order of start."""
@@ -113,7 +132,9 @@ class TurnAssembler:
             parts = [*each.finals, *each.interims.values()]
             if parts and now_s < each.heard_s + STALE_S:
                 turn, kind = _turn(parts), parts[-1].kind
-                whole = kind == "preflight" and not self._sounds_unfinished(turn.text)
+                # A turn that only the detector doubts is usually whole, so its reply is prepared.
+                stopped = kind == "preflight" or (kind == "final" and not each.speaking)
+                whole = stopped and not (is_unfinished(turn.text) or self._only_name(turn.text))
                 partials.append(PartialTurn(turn, kind != "interim", whole))
         return sorted(partials, key=lambda partial: partial.turn.start_s)
 
