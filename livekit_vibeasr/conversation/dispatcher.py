@@ -9,6 +9,7 @@ from typing import Any
 from livekit.agents import AgentSession, UserInputTranscribedEvent
 from livekit.agents.utils import aio, log_exceptions
 
+from ..core.endpointing import may_resume
 from ..core.text import tokenize
 from ..room.listener import RoomListener
 from .chat_context import ContextWindow
@@ -16,6 +17,7 @@ from .floor.floor import MAX_WAIT_S, AgentStatus, Floor
 from .floor.policy import Decision, Ruling, Turn
 from .floor.turns import PartialTurn
 from .floor_stt import FloorSTT
+from .recall import RequestRecall
 from .replies import ReplyTracker
 from .router import TurnRouter
 
@@ -47,6 +49,7 @@ class TurnDispatcher:
         self._stt = floor_stt
         self._context = context
         self.replies = ReplyTracker(session, floor_stt, self._on_session_changed)
+        self._recall = RequestRecall(session, floor)
         self._wake = asyncio.Event()
         self._received = asyncio.Event()
         self._tasks = aio.TaskSet()
@@ -100,11 +103,14 @@ class TurnDispatcher:
         partials = self._router.turns.in_progress(self._listener.now_s)
         considered = ((each, self._router.consider(each.turn)) for each in partials)
         requests = [(each, decision) for each, decision in considered if decision.answers]
+        being_spoken = [each.turn for each, _ in requests]
+        self._recall_if_resumed(being_spoken)
         self.replies.set_paused(any(self._interrupts(*request) for request in requests))
         # Overheard words are held back during an answer, so that they cannot steer its tools.
         if not (self._floor.answering or self.replies.handing_off):
             await self._context.update(self._session.current_agent)
-        being_spoken = [each.turn for each, _ in requests]
+        await self._recall.forget_recalled()
+        being_spoken += filter(self._router.may_go_on, self._floor.waiting)
         if self._delivering or self.replies.busy:
             self._withdraw_preview_unless(None)
         elif request := self._floor.next_request(being_spoken, self._listener.now_s):
@@ -116,6 +122,15 @@ class TurnDispatcher:
                 # So a reply to the "away" event does not act for whoever spoke last.
                 self._session.reset_away_timer()
             self._preview(requests[0][0] if requests else None)
+
+    def _recall_if_resumed(self, being_spoken: list[Turn]) -> None:
+        if (request := self._recall.unanswered) is None:
+            return
+        own = (turn for turn in being_spoken if turn.speaker.id == request.speaker.id)
+        resumed = any(may_resume(request.end_s, turn.start_s) for turn in own)
+        if resumed or self._router.may_go_on(request):
+            self._recall.recall()
+            self.stop_reply()
 
     def _report_agent_status(self) -> None:
         active = self.replies.active
@@ -162,6 +177,7 @@ class TurnDispatcher:
             self.replies.reply_to_text(turn.speaker, line)
             return
         self._delivering = True
+        self._recall.delivered(turn)
         self._received.clear()
         self.replies.expect(turn.speaker)
         self._stt.commit(turn, line)
@@ -179,6 +195,7 @@ class TurnDispatcher:
 
     def _on_handled(self, _: object) -> None:
         self._delivering = self._delivery_stopped = False
+        self._recall.handled()
         self._on_session_changed()
 
     def _on_session_changed(self) -> None:
@@ -191,6 +208,7 @@ class TurnDispatcher:
 
     def _on_ruling(self, ruling: Ruling) -> None:
         if ruling.decision.action == "interrupt":
+            self._recall_if_resumed([ruling.turn])
             self.stop_reply()
         elif ruling.decision.action in ("listen", "unsure"):
             line = self._router.formatter.overheard(ruling.turn)

@@ -189,5 +189,5 @@ async def test_a_correction_during_a_slow_hook_gets_one_reply_to_both_parts(new_
     await call.decide("ana", "Make it four people.")
     proceed.set()
     await call.replied(1)
-    assert call.prompt == ['Ana: "Nova, book a table."', 'Ana: "Make it four people."']
+    assert call.prompt == ['Ana: "Nova, book a table. Make it four people."']
     assert call.replies == ["Booked, Ana."]
