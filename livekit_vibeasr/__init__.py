@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from .core.transcript import Speaker as Speaker
     from .core.transcript import TimedWord as TimedWord
     from .core.transcript import Utterance as Utterance
+    from .notes.meetings import fix_meeting as fix_meeting
+    from .notes.meetings import forget_person as forget_person
+    from .notes.meetings import list_meetings as list_meetings
+    from .notes.meetings import search_meetings as search_meetings
     from .notes.minutes import Minutes as Minutes
     from .notes.minutes.endpoint import openai_llm as openai_llm
     from .notes.pending import deliver_minutes as deliver_minutes
@@ -46,6 +50,7 @@ _HOMES = {
     "conversation.floor.policy": ["Decision", "FloorPolicy", "Ruling", "Scene", "Turn"],
     "core.transcript": ["Gap", "Speaker", "TimedWord", "Utterance"],
     "private": ["private_server"],
+    "notes.meetings": ["fix_meeting", "forget_person", "list_meetings", "search_meetings"],
     "notes.minutes": ["Minutes"],
     "notes.minutes.endpoint": ["openai_llm"],
     "notes.pending": ["deliver_minutes"],

@@ -13,7 +13,19 @@ from collections.abc import Sequence
 
 import typer
 
-from . import bench, decode, demo, download, evaluate, minutes, serve, terminal, transcribe, voices
+from . import (
+    bench,
+    decode,
+    demo,
+    download,
+    evaluate,
+    meetings,
+    minutes,
+    serve,
+    terminal,
+    transcribe,
+    voices,
+)
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None)
 app.command()(demo.demo)
@@ -24,6 +36,7 @@ app.command("eval")(evaluate.evaluate)
 app.command()(bench.bench)
 app.command()(download.download)
 app.command()(decode.decode)
+app.add_typer(meetings.app, name="meetings")
 app.add_typer(voices.app, name="voices")
 
 

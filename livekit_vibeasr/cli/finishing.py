@@ -11,7 +11,8 @@ from livekit.agents.llm import LLM
 
 from ..client.servers import Endpoint, configured_url
 from ..notes.delivery import Receivers
-from ..notes.finisher import Finisher, rename
+from ..notes.finisher import Finisher
+from ..notes.meetings.fixing import fix
 from ..notes.minutes import Minutes
 from ..notes.minutes.summary import context_size
 from ..notes.pending import PendingPass, Unfinished, settle
@@ -64,7 +65,7 @@ class MinutesCommand:
         store, key = locate(location)
         with self._servers, store.open(key) as meeting:
             if names:
-                rename(meeting, names)
+                fix(meeting, rename=names)
             is_only_renamed = names and meeting.read_state().finished_at
             self._run(settle(meeting, self, self._receivers), summarize=not is_only_renamed)
             say_what_is_owed(meeting.read_state(), location)

@@ -3,7 +3,7 @@
 import itertools
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -58,11 +58,10 @@ class Rewriter:
 
     def apply(self, utterance: Utterance) -> Utterance:
         """Return the utterance with its text and its timed words rewritten alike."""
-        if not (edits := self._edits(utterance.text)):
-            return utterance
-        word_edits = self._edits(" ".join(word.text for word in utterance.words))
-        words = tuple(_edit_words(utterance.words, word_edits))
-        return replace(utterance, text=_edit(utterance.text, edits), words=words)
+        return edit_utterance(utterance, self._edits)
+
+    def apply_to_text(self, text: str) -> str:
+        return edit_text(text, self._edits(text))
 
     @property
     def _base_language(self) -> str:
@@ -75,8 +74,17 @@ class Rewriter:
             edits = [Edit(*m.span(), written[m.lastindex or 0]) for m in pattern.finditer(text)]
         if self.numerals:
             blanks = [Edit(start, end, "x" * (end - start)) for start, end, _ in edits]
-            edits += find_numerals(_edit(text, blanks), self._base_language)
+            edits += find_numerals(edit_text(text, blanks), self._base_language)
         return sorted(edits)
+
+
+def edit_utterance(utterance: Utterance, find: Callable[[str], Sequence[Edit]]) -> Utterance:
+    """Make the edits that `find` returns for a text, in an utterance's text and in its words."""
+    if not (edits := find(utterance.text)):
+        return utterance
+    word_edits = find(" ".join(word.text for word in utterance.words))
+    words = tuple(_edit_words(utterance.words, word_edits))
+    return replace(utterance, text=edit_text(utterance.text, edits), words=words)
 
 
 @lru_cache(maxsize=16)
@@ -97,7 +105,7 @@ def _phrase_pattern(phrase: str) -> str:
     return between.join(parts)
 
 
-def _edit(text: str, edits: Sequence[Edit], offset: int = 0) -> str:
+def edit_text(text: str, edits: Sequence[Edit], offset: int = 0) -> str:
     """Apply edits in order. `offset` is the position of the text's first character."""
     parts: list[str] = []
     done = 0
@@ -120,7 +128,7 @@ def _edit_words(words: Sequence[TimedWord], edits: Sequence[Edit]) -> Iterator[T
             own.append(edit)
             stop = bisect_right(starts, edit.end - 1)
         spoken = words[first:stop]
-        text = _edit(" ".join(word.text for word in spoken), own, starts[first])
+        text = edit_text(" ".join(word.text for word in spoken), own, starts[first])
         yield from _retime(spoken, text.split()) if own else spoken
         first = stop
 

@@ -7,20 +7,20 @@ Create the table with `tokenize="{TOKENIZER}"`, index `index_text(text)`, and MA
 import re
 from itertools import groupby, pairwise
 
-from .text import UNSPACED, word_keys
+from .text import HANGUL, UNSPACED, fold, word_keys
 
 TOKENIZER = "porter unicode61 remove_diacritics 2"
 """Ignores accents, and reduces English words to their stems."""
 
 _MAX_TERMS = 32
 _CHARACTER = re.compile(f"[{UNSPACED}]")
-_HANGUL = re.compile("[가-힣]+")
+_HANGUL = re.compile(f"[{HANGUL}]+")
 _MIN_STEM = 5
 
 
 def index_text(text: str) -> str:
     """Return the words with spaces between them. Each Chinese or Japanese character is a word."""
-    return " ".join(word_keys(text))
+    return " ".join(word_keys(fold(text)))
 
 
 def query_terms(query: str) -> list[str]:
@@ -29,7 +29,7 @@ def query_terms(query: str) -> list[str]:
     Unspaced text does not show where its words end, so each pair of characters is a term.
     """
     terms = []
-    for piece in re.split(r"[\s，、；。？！]+", query):
+    for piece in map(fold, re.split(r"[\s，、；。？！]+", query)):
         for unspaced, group in groupby(word_keys(piece), lambda key: bool(_CHARACTER.match(key))):
             keys = list(group)
             if unspaced:

@@ -15,6 +15,12 @@ SENTENCE_END = re.compile(r"[.!?]+[\"”’)]*(?=\s|$)|[。！？]+[”」）]*"
 _LETTER = rf"(?:[^\W_{UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])"
 _WORD = re.compile(rf"[{UNSPACED}]|{_LETTER}+(?:(?:['’]|(?<=\d)[.,](?=\d)){_LETTER}+)*")
 
+# Korean joins particles to a word, so a loose match takes its syllables one by one.
+HANGUL = "\uac00-\ud7a3"
+_LOOSE_WORD = re.compile(rf"[{UNSPACED}{HANGUL}]|(?:(?![{HANGUL}]){_LETTER})+")
+_ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u0655]")
+_LOOK_ALIKES = str.maketrans({"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ı": "i"})
+
 
 class TextToken(NamedTuple):
     """The word at `text[start:end]`. Its `key` is for comparing: it ignores case and width."""
@@ -33,6 +39,21 @@ def tokenize(text: str) -> list[TextToken]:
 
 def word_keys(text: str) -> list[str]:
     return [token.key for token in tokenize(text)]
+
+
+def loose_tokens(text: str) -> list[TextToken]:
+    """Split text for finding a word as a person types it: "jose" is in "José's"."""
+    return [TextToken(fold(word[0]), *word.span()) for word in _LOOSE_WORD.finditer(text)]
+
+
+def loose_keys(text: str) -> list[str]:
+    return [token.key for token in loose_tokens(text)]
+
+
+def fold(text: str) -> str:
+    """Return the text without capitals or accents."""
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return unicodedata.normalize("NFC", bare).translate(_LOOK_ALIKES)
 
 
 def find_phrase(phrase: Sequence[str], within: Sequence[str]) -> int | None:

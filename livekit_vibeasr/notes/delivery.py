@@ -31,7 +31,7 @@ LOCAL_CALLBACK = "<local>"
 # These change with no correction: audio expires, and minutes stored by 0.1.0 gain or lose the rest
 # when they are written again.
 _NOT_CONTENT: dict[str, Any] = {
-    **dict.fromkeys(("revision", "audio", "language", "highlights"), True),
+    **dict.fromkeys(("revision", "audio", "language", "highlights", "last_correction"), True),
     "attendees": {"__all__": {"visits"}},
     "lines": {"__all__": {"words"}},
 }

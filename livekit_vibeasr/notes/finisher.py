@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import shutil
-from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -14,17 +13,17 @@ from livekit.agents.llm import LLM
 from livekit.agents.utils import aio
 
 from ..client.servers import Endpoint
-from ..core.transcript import Speaker
 from ..stt.plugin import STT
+from .composition import live_transcript, minutes_of, read_folder
 from .delivery import publish
 from .final_pass.run import FinalPass, PassFailed
-from .minutes import Minutes, build_minutes, rename_speakers, summarize
+from .minutes import Minutes, summarize
 from .minutes.model import SECTIONS, Status
 from .minutes.summary import context_size
-from .recovery import FolderContents, keep_earlier_minutes, recover, saved_minutes
+from .recovery import keep_earlier_minutes, saved_minutes
 from .retention import is_due
 from .store.audio import RecordedAudio
-from .store.folder import MIX, MeetingError, MeetingFolder, MeetingTranscript
+from .store.folder import MeetingError, MeetingFolder, MeetingTranscript
 from .store.journal import Journal
 from .store.mix import has_mix, write_mix
 from .store.threads import in_steps, in_thread
@@ -58,7 +57,7 @@ class Finisher:
         Raises:
             MeetingError: The LLM failed to write a summary again.
         """
-        found = await in_thread(_read_folder, meeting)
+        found = await in_thread(read_folder, meeting)
         journal, transcript, earlier = found.journal, found.transcript, found.minutes
         if for_webhook:
             await in_thread(meeting.update_state, undelivered=True)
@@ -70,7 +69,7 @@ class Finisher:
         else:
             await _mix(meeting, found.recording)
         status: Status = "failed" if failure else "final"
-        minutes = await in_thread(_compose, meeting, journal, transcript, status, failure)
+        minutes = await in_thread(minutes_of, meeting, journal, transcript, status, failure)
         if found.transcript is None and earlier and earlier.status == "final":
             if failure:
                 return minutes  # A pass that is run again and fails leaves the final minutes.
@@ -137,16 +136,6 @@ class Finisher:
         return kept
 
 
-def rename(meeting: MeetingFolder, names: Mapping[str, str]) -> None:
-    """Rename speakers in the present minutes, and in any that replace them."""
-    found = _read_folder(meeting)
-    before = found.minutes or _save_live_minutes(meeting, found.journal)
-    after = rename_speakers(before, names)
-    changed = {each.id: each.name for each in after.attendees if each not in before.attendees}
-    meeting.update_state(names=meeting.read_state().names | changed)
-    publish(meeting, after)
-
-
 async def _failure_of(final_pass: FinalPass) -> str | None:
     try:
         await final_pass.run()
@@ -169,70 +158,11 @@ async def _mix(meeting: MeetingFolder, recording: RecordedAudio) -> None:
             logger.warning("The minutes in %s will play no audio: %s", meeting.path, error.strerror)
 
 
-def _compose(
-    meeting: MeetingFolder,
-    journal: Journal,
-    transcript: MeetingTranscript,
-    status: Status,
-    failure: str | None = None,
-) -> Minutes:
-    """Return minutes that have no notes by an LLM yet."""
-    # A transcript that was restored from the minutes repeats the journal's gaps.
-    gaps = {
-        (gap.speaker.id, round(gap.start_s, 3), gap.reason): gap
-        for gap in (*journal.unrecorded(journal.end_s), *transcript.gaps)
-    }
-    minutes = build_minutes(
-        [*transcript.kept, *transcript.redone],
-        title=meeting.header.title,
-        started_at=meeting.header.started_at,
-        status=status,
-        failure=failure,
-        duration_s=journal.end_s,
-        attendees=[Speaker(identity, name) for identity, name in journal.names.items()],
-        kept_live={line.id for line in transcript.kept if not line.exact},
-        gaps=gaps.values(),
-        chat=journal.chat,
-        speech_model=transcript.model,
-        metadata=meeting.header.metadata,
-        audio=MIX if (meeting.path / MIX).exists() else None,
-        language=meeting.header.minutes_language,
-        room_name=meeting.header.room_name,
-        room_sid=meeting.header.room_sid,
-        visits=journal.visits,
-        attributes=journal.attributes,
-    )
-    names = meeting.read_state().names
-    renamed = {each.id: names[each.id] for each in minutes.attendees if each.id in names}
-    return rename_speakers(minutes, renamed) if renamed else minutes
-
-
-def _read_folder(meeting: MeetingFolder) -> FolderContents:
-    """If state.json is lost, a name in the minutes that nothing else explains was a renaming."""
-    found = recover(meeting)
-    meeting.read_state()  # A damaged one is set aside.
-    if found.minutes and not meeting.state_path.exists():
-        plain = _compose(meeting, found.journal, found.transcript or _live(found.journal), "live")
-        before = {each.id: each.name for each in plain.attendees}
-        attendees = found.minutes.attendees
-        if names := {e.id: e.name for e in attendees if before.get(e.id, e.name) != e.name}:
-            meeting.update_state(names=names)
-    return found
-
-
-def _live(journal: Journal) -> MeetingTranscript:
-    return MeetingTranscript(journal.model, journal.finals, journal.gaps)
-
-
-def _save_live_minutes(meeting: MeetingFolder, journal: Journal) -> Minutes:
-    return publish(meeting, _compose(meeting, journal, _live(journal), "live"))
-
-
 def _begin(meeting: MeetingFolder, journal: Journal, earlier: Minutes | None) -> None:
     if meeting.read_state().finished_at:  # Its final.json was deleted, to run the pass again.
         meeting.update_state(finished_at=None)
     if earlier is None:
-        _save_live_minutes(meeting, journal)
+        publish(meeting, minutes_of(meeting, journal, live_transcript(journal), "live"))
 
 
 def _spoken(minutes: Minutes) -> list[tuple[str, str]]:

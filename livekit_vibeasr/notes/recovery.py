@@ -47,12 +47,13 @@ def recover(meeting: MeetingFolder) -> FolderContents:
     if not meeting.audio_path.exists():
         journal.end_s = max(journal.end_s, minutes.duration_s)
     if transcript is None and minutes.status == "final" and not recording.tracks:
-        transcript = _transcript_of(minutes, journal)
+        transcript = transcript_of(minutes, journal)
         meeting.save_final(transcript)
     return FolderContents(journal, recording, transcript, minutes)
 
 
 def saved_minutes(meeting: MeetingFolder) -> Minutes | None:
+    meeting.check_not_erasing()
     try:
         return load_minutes(meeting.path)
     except (FileNotFoundError, ValueError):
@@ -96,7 +97,8 @@ def _restore_journal(journal: Journal, recording: RecordedAudio, minutes: Minute
         said = _utterance(line, journal)
         identity = said.speaker.identity
         is_new = (identity, line.start_s) not in known
-        if is_new and (line.live or not spoken.within(*said.span)):
+        is_as_journalled = line.live and not minutes.last_correction
+        if is_new and (is_as_journalled or not spoken.within(*said.span)):
             track_id = _track_at(recording, identity, said.start_s, said.end_s) or ""
             journal.finals.append(replace(said, track_id=track_id))
     journal.switches, journal.lost = [], []
@@ -118,7 +120,7 @@ def _track_at(recording: RecordedAudio, identity: str, start_s: float, end_s: fl
     return None
 
 
-def _transcript_of(minutes: Minutes, journal: Journal) -> MeetingTranscript:
+def transcript_of(minutes: Minutes, journal: Journal) -> MeetingTranscript:
     return MeetingTranscript(
         minutes.speech_model,
         kept=[_utterance(line, journal) for line in minutes.lines if line.live],

@@ -25,6 +25,7 @@ def finds(query, text):
         ("Rechnung", "Zwei Rechnungen sind offen."),
         ("reunion", "Les réunions de l'équipe."),
         ("equipe", "Les réunions de l'équipe."),
+        ("lodz soren", "Søren is in Łódź."),
         ("бюджету", "Размер бюджета известен."),
         ("预算 QA", "我们的QA预算是四万元。"),
         ("予算", "来年の予算について。"),

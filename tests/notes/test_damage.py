@@ -10,7 +10,7 @@ import pytest
 
 from livekit_vibeasr import Speaker
 from livekit_vibeasr.core.audio import to_seconds
-from livekit_vibeasr.notes import finisher
+from livekit_vibeasr.notes.meetings.fixing import fix
 from livekit_vibeasr.notes.minutes import load_minutes
 from livekit_vibeasr.notes.store import flac, reconcile
 from livekit_vibeasr.notes.store.folder import MeetingFolder
@@ -90,7 +90,7 @@ async def finished(server, directory, **options):
 
     folder = await recorded(server.url, directory, NAMED, prepare=pause, **options)
     with MeetingFolder.open(folder) as meeting:
-        finisher.rename(meeting, {"ben": "Benjamin"})
+        fix(meeting, rename={"ben": "Benjamin"})
     assert (await finish(server.url, folder, llm=Replier(NOTES))).open_questions
     return folder
 

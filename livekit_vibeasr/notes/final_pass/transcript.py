@@ -11,6 +11,7 @@ from ...core import coverage
 from ...core.text import SENTENCE_END, UNSPACED, word_keys
 from ...core.transcript import NO_WORDS, Gap, Span, Spans, Speaker, TimedWord, TrackKey, Utterance
 from ...core.voices import Voice
+from ..store.erased import erase_in_line
 from ..store.folder import MeetingTranscript
 from ..store.journal import Journal
 from .align import with_words
@@ -155,6 +156,7 @@ class WorkingTranscript:
                 for hole in coverage.wordless(Spans([span]), written)
             )
         redone = drop_echoed_words(self._redone, kept, live, self.scans)
+        redone = [erase_in_line(self._journal.erased, line) for line in redone]
         model = " and ".join(self._models) or self._journal.model
         return MeetingTranscript(model, kept, gaps, redone)
 

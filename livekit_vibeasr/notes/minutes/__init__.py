@@ -5,6 +5,7 @@ only the main thread may do.
 """
 
 from .build import build_minutes
+from .corrections import rename_speakers
 from .files import load_minutes, save_minutes
 from .model import (
     Attendee,
@@ -17,7 +18,6 @@ from .model import (
     Owner,
     TranscriptGap,
 )
-from .rename import rename_speakers
 from .summary import summarize
 
 __all__ = [

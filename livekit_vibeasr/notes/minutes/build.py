@@ -10,6 +10,7 @@ from pydantic import JsonValue
 
 from ...core.exports import one_line
 from ...core.transcript import Gap, Speaker, Utterance
+from ..store.erased import MARK
 from ..store.schema import Visit, store_words
 from .labels import choose_language
 from .model import Attendee, Item, Line, Minutes, Owner, Status, TranscriptGap
@@ -80,7 +81,7 @@ def build_minutes(
         )
         for gap in sorted(gaps, key=lambda gap: gap.start_s)
     )
-    talk_s = _talk_times(line for line in lines if not line.typed)
+    talk_s = talk_times(line for line in lines if not line.typed)
     return Minutes(
         status=status,
         failure=failure,
@@ -126,6 +127,8 @@ def _entered(command: str, lines: Iterable[Line], names: Mapping[str, str]) -> I
 
 def _assignee(task: str, line: Line, names: Mapping[str, str]) -> Owner:
     """A typed task is its author's, unless it starts like "@Ben", "Ben:" or "Ben to"."""
+    if task.removeprefix("@").startswith(MARK):
+        return Owner(name=MARK)
     for called in (names, {key: name.split()[0] for key, name in names.items()}):
         named = [
             Owner(name=names[key], id=key)
@@ -154,7 +157,7 @@ def _names(present: list[Speaker], heard: list[Speaker]) -> dict[str, str]:
     return names
 
 
-def _talk_times(lines: Iterable[Line]) -> defaultdict[str, float]:
+def talk_times(lines: Iterable[Line]) -> defaultdict[str, float]:
     """One person's lines can overlap, when they have two tracks. That time counts once."""
     total_s: defaultdict[str, float] = defaultdict(float)
     counted_to: dict[str, float] = {}

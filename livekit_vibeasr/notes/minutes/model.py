@@ -174,6 +174,7 @@ class Minutes(_Record):
     rejected: dict[Fault, int] = {}
     failed_parts: tuple[FailedPart, ...] = ()
     unreconciled: str | None = None
+    last_correction: int = 0
     gaps: tuple[TranscriptGap, ...] = ()
     lines: tuple[Line, ...] = ()
 

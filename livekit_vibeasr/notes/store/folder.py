@@ -40,6 +40,7 @@ logger = logging.getLogger(__name__)
 HEADER = "meeting.json"
 JOURNAL = "journal.jsonl"
 LOCK = ".lock"
+FORGETTING = "forgetting.json"
 MIX = "audio/mix.mp3"
 DISK_FULL = errno.ENOSPC, errno.EDQUOT
 _RESERVED_BYTES = 1024
@@ -176,12 +177,14 @@ class MeetingFolder:
 
     Attributes:
         location: What to call the meeting in a message: its path, or its URL in a remote store.
+        is_forgetting: Its holder is the one that finishes an erasure.
     """
 
     def __init__(self, path: Path, header: Header) -> None:
         self.path = path
         self.location = str(path)
         self.header = header
+        self.is_forgetting = False
         self.header_path = path / HEADER
         self.journal_path = path / JOURNAL
         self.unsaved_path = path / "unsaved.jsonl"
@@ -233,8 +236,21 @@ class MeetingFolder:
     def take_path(self, take: Take) -> Path:
         return self.audio_path / f"{take.number:05}.flac"
 
+    def check_not_erasing(self) -> None:
+        """Files that are half erased must not be mended from each other, added to or delivered."""
+        if (self.path / FORGETTING).exists() and not self.is_forgetting:
+            raise MeetingError(
+                f"a person is being erased from {self.location}: "
+                "if that was cut off, run `vibeasr meetings forget` again"
+            )
+
+    def journal_lines(self) -> list[bytes]:
+        self.check_not_erasing()
+        lines = *_read_lines(self.journal_path), *_read_lines(self.unsaved_path)
+        return list(filter(bytes.strip, lines))
+
     def read_journal(self) -> Journal:
-        journal = Journal.parse([*_read_lines(self.journal_path), *_read_lines(self.unsaved_path)])
+        journal = Journal.parse(self.journal_lines())
         if journal.num_damaged:
             logger.warning("%s: skipped %d damaged lines", self.journal_path, journal.num_damaged)
         return journal

@@ -12,6 +12,7 @@ from .schema import (
     Attendance,
     Cause,
     Ended,
+    Erased,
     LiveModel,
     Missed,
     Record,
@@ -35,6 +36,16 @@ _REASONS: dict[Cause, str] = {
 def encode(record: Stored) -> bytes:
     text = json.dumps(record.model_dump(mode="json", exclude_none=True), ensure_ascii=False)
     return f"{text}\n".encode(errors="replace")
+
+
+def parse_record(line: bytes) -> Record | None:
+    """Return None for a type that was added later. A damaged line raises `ValidationError`."""
+    try:
+        return _records.validate_json(line.removeprefix(b"\xef\xbb\xbf"))
+    except ValidationError as error:
+        if error.errors()[0]["type"] == "union_tag_invalid":
+            return None
+        raise
 
 
 @dataclass
@@ -63,6 +74,7 @@ class Journal:
     switches: list[Switch] = field(default_factory=list)
     visits: dict[str, list[Visit]] = field(default_factory=dict)
     attributes: dict[str, dict[str, str]] = field(default_factory=dict)
+    erased: list[Erased] = field(default_factory=list)
     has_ended: bool = False
     disk_failed: bool = False
     num_damaged: int = 0
@@ -75,11 +87,11 @@ class Journal:
         journal.is_damaged = not lines
         for line in lines:
             try:
-                journal._add(_records.validate_json(line.removeprefix(b"\xef\xbb\xbf")))
-            except ValidationError as error:
-                is_unknown = error.errors()[0]["type"] == "union_tag_invalid"
-                journal.num_damaged += line.endswith(b"\n") and not is_unknown
-                journal.is_damaged |= not is_unknown
+                if record := parse_record(line):
+                    journal._add(record)
+            except ValidationError:
+                journal.num_damaged += line.endswith(b"\n")
+                journal.is_damaged = True
         return journal
 
     def unrecorded(self, end_s: float) -> list[Gap]:
@@ -137,6 +149,8 @@ class Journal:
                 self.switches.append(record)
             case Switch():
                 self.disk_failed = True
+            case Erased():
+                self.erased.append(record)
             case LiveModel():
                 self.model = record.name
             case Ended():

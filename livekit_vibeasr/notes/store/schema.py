@@ -202,7 +202,18 @@ class Ended(Stored):
     at_s: Seconds
 
 
-Record = HeaderCopy | Attendance | Take | Said | Missed | Switch | Typed | LiveModel | Ended
+class Erased(Stored):
+    """A person was erased. The digests are of their names, which have up to `max_words` words."""
+
+    type: Literal["erased"] = "erased"
+    salt: str
+    digests: tuple[str, ...] = ()
+    max_words: int = Field(default=0, ge=0)
+
+
+Record = (
+    HeaderCopy | Attendance | Take | Said | Missed | Switch | Typed | LiveModel | Ended | Erased
+)
 
 
 class FinalFile(Stored):
@@ -212,6 +223,27 @@ class FinalFile(Stored):
     redone: tuple[Said, ...] = ()
     kept: tuple[Said, ...] = ()
     missed: tuple[Missed, ...] = ()
+
+
+class Passage(Stored):
+    """A line of the minutes, known by what a new pass does not change: who spoke, and when."""
+
+    speaker_id: str
+    start_s: Seconds
+    end_s: Seconds
+
+
+class Correction(Stored):
+    """`old` is written as `new`, in `passages` or everywhere.
+
+    With a `speaker_id`, `passages` are given to that speaker instead, whose name is `new`.
+    """
+
+    number: int
+    old: str = ""
+    new: str
+    speaker_id: str | None = None
+    passages: tuple[Passage, ...] = ()
 
 
 class State(Stored):
@@ -230,6 +262,7 @@ class State(Stored):
     attempts: int = 0
     retry_at: AwareDatetime | None = None
     names: dict[str, str] = {}
+    corrections: tuple[Correction, ...] = ()
 
     @classmethod
     def initial(cls, header: Header | None) -> Self:

@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 from .bucket import Bucket, StoreDown, StoreError
 from .folder import (
+    FORGETTING,
     HEADER,
     JOURNAL,
     LOCK,
@@ -34,7 +35,7 @@ logger = logging.getLogger(__name__)
 _DOWN_S = 5.0
 """After `check` finds a store down, a meeting that starts within this time does not wait for it."""
 
-STAMPED = "minutes.json", "state.json"
+STAMPED = "minutes.json", "state.json", JOURNAL, FORGETTING
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class StoredMeeting:
 
     Attributes:
         key: Its folder's path within the store, with forward slashes.
-        stamp: Changes whenever its minutes or its state do.
+        stamp: Changes whenever its minutes, its state or its journal do.
     """
 
     key: str
