@@ -1,4 +1,4 @@
-"""`vibeasr minutes`: finishes recorded meetings."""
+"""`vibeasr minutes` finishes recorded meetings, and `vibeasr export` packs one for forwarding."""
 
 from typing import Annotated
 
@@ -61,3 +61,14 @@ def minutes(
         command.one(folder, dict(each.split("=", 1) for each in rename or ()))
     elif pending:
         command.pending(pending)
+
+
+def export(
+    folder: Annotated[str, Argument(metavar="DIR", help="A meeting's folder.")],
+    file: Annotated[str, Argument(metavar="FILE.html", help="The page to write.")],
+) -> None:
+    """Write a meeting's page as one file, with its audio inside."""
+    from ..notes.export import export_page
+
+    export_page(folder, file)
+    print(file)

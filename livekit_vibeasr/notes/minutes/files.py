@@ -49,9 +49,13 @@ def load_minutes(folder: str | os.PathLike[str]) -> Minutes:
         ValueError: It is damaged, or from a newer version.
     """
     path = Path(folder, "minutes.json")
+    return parse_minutes(path.read_bytes(), str(path))
+
+
+def parse_minutes(data: bytes, location: str) -> Minutes:
     try:
-        return Minutes.model_validate_json(path.read_text("utf-8-sig"))
+        return Minutes.model_validate_json(data.decode("utf-8-sig"))
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "the file"
-        raise ValueError(f"{path} cannot be read: {place}: {problem['msg']}") from None
+        raise ValueError(f"{location} cannot be read: {place}: {problem['msg']}") from None

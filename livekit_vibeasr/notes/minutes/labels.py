@@ -1,4 +1,4 @@
-"""The page's headings and controls, in each language that VibeVoice knows."""
+"""The page's headings, controls and notices, in each language that VibeVoice knows."""
 
 import re
 import tomllib
@@ -14,7 +14,11 @@ _MIN_COMMON_SHARE = 0.06
 
 @cache
 def _languages() -> dict[str, dict[str, str]]:
-    return tomllib.loads((files(__package__) / "templates" / "labels.toml").read_text("utf-8"))
+    labels, notices = (
+        tomllib.loads((files(__package__) / "templates" / name).read_text("utf-8"))
+        for name in ("labels.toml", "notices.toml")
+    )
+    return {code: labels[code] | notices[code] for code in labels}
 
 
 def labels_in(language: str) -> dict[str, str]:

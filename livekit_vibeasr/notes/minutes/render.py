@@ -4,7 +4,7 @@ import base64
 import hashlib
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any
@@ -16,16 +16,16 @@ from ...core.exports import one_line
 from ...core.transcript import EVERYONE, Spans
 from .labels import labels_in
 from .model import SECTIONS, Item, Line, Minutes, Owner, TranscriptGap
+from .notices import credits_of, gap_reason, notices_of
 
 _COLOURS = 8
 _TICKS_S = (5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
 _GAPS_SHOWN = 3
 """More gaps than this would push the outcome off the first screen, so the shorter ones fold."""
 
-# Inline syntax, what starts a list or a rule, and what some viewers turn into a link.
-_MARKDOWN_SYNTAX = re.compile(
-    r"[\\`*_\[\]<>&~|#$@{]|^[-+=]|(?<=\d)[.)](?= |$)|:(?=//)|(?<=www)\.", re.IGNORECASE
-)
+# Inline syntax, what starts a bullet or a rule, and what some viewers turn into a link.
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>&~|#$@{]|^[-+=]|:(?=//)|(?<=www)\.", re.IGNORECASE)
+_LIST_NUMBER = re.compile(r"^\d+(?=[.)](?: |$))")
 
 
 @dataclass
@@ -47,15 +47,17 @@ def to_markdown(minutes: Minutes) -> str:
     return _markdown.get_template("minutes.md.j2").render(_view(minutes))
 
 
-def to_html(minutes: Minutes) -> str:
+def to_html(minutes: Minutes, mp3: bytes | None = None) -> str:
+    """With `mp3`, the page holds its audio, and does not look for the file."""
     templates = files(__package__) / "templates"
     style, script = ((templates / name).read_text("utf-8") for name in ("page.css", "page.js"))
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
-        "media-src 'self' file: blob:; img-src data:; base-uri 'none'; form-action 'none'"
+        "media-src 'self' file: blob: data:; img-src data:; base-uri 'none'; form-action 'none'"
     )
     page = _html.get_template("minutes.html.j2")
-    return page.render(_view(minutes), style=style, script=script, policy=policy)
+    sound = mp3 and base64.b64encode(mp3).decode()
+    return page.render(_view(minutes), style=style, script=script, policy=policy, sound=sound)
 
 
 def clock(time_s: float) -> str:
@@ -92,7 +94,7 @@ def _view(minutes: Minutes) -> dict[str, Any]:
         "all_talk_s": sum(person.talk_s for person in people) or 1.0,
         "span_s": span_s,
         "ticks_s": range(0, math.ceil(span_s * 0.92), tick_s),
-        "notices": list(_notices(minutes)),
+        "notices": list(notices_of(minutes, clock)),
         "missing_s": Spans((e.start_s, e.end_s) for e in minutes.gaps).covered_s(0.0, math.inf),
         "longest_gaps": [pair for pair in gaps if pair in longest],
         "other_gaps": [pair for pair in gaps if pair not in longest],
@@ -101,7 +103,7 @@ def _view(minutes: Minutes) -> dict[str, Any]:
         "quotes": _quotes(minutes, has_notes=bool(sections)),
         "rows": sorted(rows, key=lambda row: row.start_s),
         "marks_live": not all(line.live for line in minutes.lines if not line.typed),
-        "num_rejected": sum(minutes.rejected.values()),
+        "credits": " ".join(credits_of(minutes)),
     }
 
 
@@ -149,32 +151,6 @@ def _quotes(minutes: Minutes, *, has_notes: bool) -> dict[str, list[Any]]:
     return {f"Quotes that sound like {kind}s": found for kind, found in quotes.items() if found}
 
 
-def _notices(minutes: Minutes) -> Iterator[str]:
-    """For the people who met. The operator finds the cause of a failure in minutes.json."""
-    if minutes.status == "live":
-        yield "This is a draft from the live captions. A more careful transcript will replace it."
-    elif minutes.status == "failed":
-        yield (
-            "The more careful transcript could not be finished, so this one may have more "
-            "mistakes. Whoever runs the note-taker can try again."
-        )
-    elif kept := sum(line.live for line in minutes.lines):
-        lines = "1 line is" if kept == 1 else f"{kept} lines are"
-        yield f"{lines} from the live captions, and may have more mistakes."
-    for part in minutes.failed_parts:
-        lines_of_part = minutes.lines[part.first_line - 1 : part.last_line]
-        start_s, end_s = lines_of_part[0].start_s, max(line.end_s for line in lines_of_part)
-        yield f"There are no notes from {clock(start_s)} to {clock(end_s)}: {_plain(part.reason)}."
-    if minutes.unreconciled:
-        yield f"Some notes may be repeated or out of date: {minutes.unreconciled}."
-
-
-def _plain(reason: str) -> str:
-    """Stored reasons can hold our own name for the second transcription, or an exception's."""
-    reason = reason.replace("the offline pass", "the transcription after the meeting")
-    return re.sub(r" \(\w+(?:Error|Exception)\)", "", reason)
-
-
 def _digest(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
@@ -183,7 +159,7 @@ def _markdown_text(value: object) -> str:
     """Escape everything but a macro's output, which the template marks as safe."""
     if isinstance(value, Markup):
         return str(value)
-    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", one_line(str(value)))
+    return _LIST_NUMBER.sub(r"\g<0>\\", _MARKDOWN_SYNTAX.sub(r"\\\g<0>", one_line(str(value))))
 
 
 _html = jinja2.Environment(
@@ -194,5 +170,5 @@ _html = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_html.filters |= {"clock": clock, "span": length, "plain": _plain}
+_html.filters |= {"clock": clock, "span": length, "reason_in": gap_reason}
 _markdown = _html.overlay(autoescape=False, finalize=_markdown_text)

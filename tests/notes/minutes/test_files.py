@@ -72,7 +72,7 @@ def test_readers_are_told_what_the_minutes_lack(render):
     gap = Gap(Speaker("ben", ""), 61, 3700, "", "paused")
     started_at = datetime(2026, 3, 4, 9, 30, tzinfo=timezone(timedelta(hours=8)))
     text = render(minutes_of(gaps=[gap], kept_live={"u1"}, started_at=started_at))
-    for fact in ("09:30 UTC+08:00", "1 h 1 min", "1 line is from the live", "Notes need an LLM"):
+    for fact in ("09:30 UTC+08:00", "1 h 1 min", "more mistakes: 1.", "Notes need an LLM"):
         assert fact in text
     top, transcript = text.split("Morning.")
     assert "Missing from the transcript: 1 h 0 min" in top

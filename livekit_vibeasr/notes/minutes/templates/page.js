@@ -6,7 +6,6 @@ const lines = all(".line");
 const spoken = all(".line:not(.typed)");
 const playheads = all(".playhead");
 const audio = document.querySelector("audio");
-const fileName = audio?.getAttribute("src").split("/").pop();
 
 const startOf = (line) => Number(line.dataset.start);
 const endOf = (line) => Number(line.dataset.end);
@@ -161,13 +160,11 @@ timeline.addEventListener("click", (event) => {
 // A forwarded page finds its recording beside it. Failing that, the reader can pick the file.
 function onAudioError() {
   const hasNoDevice = /AUDIO_RENDERER|sink/i.test(audio.error.message);
-  const beside = `./${fileName}`;
+  const { beside } = audio.dataset;
   if (!hasNoDevice && audio.getAttribute("src") !== beside) return audio.setAttribute("src", beside);
   // Browsers do not tell a page on disk whether a file is absent or unreadable.
-  const cause = hasNoDevice
-    ? "The recording is here, but this device has no sound output. Connect one and reload."
-    : `The recording is missing or damaged. Save ${decodeURIComponent(fileName)} beside this page, or choose it:`;
-  byId("trouble").firstChild.textContent = cause;
+  const { noDevice, noRecording } = byId("trouble").dataset;
+  byId("trouble").firstChild.textContent = hasNoDevice ? noDevice : noRecording;
   byId("trouble").lastChild.hidden = hasNoDevice;
   setAudible(false);
 }
@@ -192,7 +189,7 @@ if (audio) {
   });
   audio.addEventListener("seeked", () => setTimeout(() => (ownSeek = audio.seeking && ownSeek)));
   audio.addEventListener("play", () => ownSeek || follow(true));
-  audio.addEventListener("loadedmetadata", () => (byId("recording").href = audio.src));
+  audio.addEventListener("loadedmetadata", () => byId("recording")?.setAttribute("href", audio.src));
   audio.addEventListener("error", onAudioError);
   if (audio.error) onAudioError();
   byId("trouble").lastChild.addEventListener("change", ({ target }) => {
