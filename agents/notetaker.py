@@ -2,19 +2,19 @@
 
     python agents/notetaker.py start
 
-It joins only the rooms that dispatch "notetaker". docs/note-taker.md has its settings.
+It joins the rooms that dispatch "notetaker", and those that match NOTETAKER_ROOMS.
+docs/note-taker.md has its settings.
 """
 
 import asyncio
 import json
 import logging
-import math
 import os
 import sys
 from typing import Any
 
 from livekit import rtc
-from livekit.agents import AgentServer, AutoSubscribe, JobContext, cli
+from livekit.agents import AutoSubscribe, JobContext, cli
 from livekit.agents.llm import LLM
 from pydantic import BaseModel
 
@@ -40,26 +40,19 @@ class Settings(BaseModel, hide_input_in_errors=True):
     minutes_style: str | None = None
 
 
-server = AgentServer(
+server = vibeasr.NoteTakerServer(
+    lambda: build(Settings(), {})[1],
+    rooms=os.environ.get("NOTETAKER_ROOMS", ""),
     host=os.environ.get("NOTETAKER_HEALTH_HOST", "127.0.0.1"),
     port=int(os.environ.get("NOTETAKER_HEALTH_PORT", 8081)),
-    initialize_process_timeout=60,
-    # The offline pass runs in on_session_end, for which LiveKit's default is 5 minutes.
-    session_end_timeout=4 * 3600,
-    drain_timeout=8 * 3600,
-    # A meeting is recorded even while the model server is away, and gets its text later.
-    load_fnc=vibeasr.ServerLoad(outage_s=math.inf),
-    load_threshold=0.99,
-    num_idle_processes=1,
 )
 
 
-@server.rtc_session(agent_name="notetaker", on_session_end=vibeasr.write_minutes)
+@server.rtc_session(agent_name="notetaker")
 async def entrypoint(ctx: JobContext) -> None:
     listener, taker = prepare(read_request(ctx.job.metadata))
     await ctx.connect(auto_subscribe=AutoSubscribe.AUDIO_ONLY, encryption=encryption())
     await taker.start(ctx)
-    logger.info("Recording in %s", taker.folder)
     leave_when_empty(ctx, listener)
 
 

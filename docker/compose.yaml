@@ -68,11 +68,17 @@ services:
       VIBEASR_WEBHOOK_URL:
       VIBEASR_WEBHOOK_SECRET:
       NOTETAKER_KEEP_DAYS:
+      NOTETAKER_ROOMS:
+      NOTETAKER_ATTRIBUTES:
+      NOTETAKER_E2EE_KEY:
+      NOTETAKER_PHONE_NUMBERS:
     volumes: ["meetings:/meetings"]
     depends_on:
       livekit: {condition: service_healthy, restart: true}
-      model: {condition: service_healthy}
-    stop_grace_period: 10m
+      # Meetings are recorded while the model loads, and get their text later.
+      model: {condition: service_started}
+    # As long as the worker waits for its meetings to end. `docker compose stop -t 0` does not wait.
+    stop_grace_period: 8h
 
 volumes:
   models:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .core.transcript import Speaker as Speaker
     from .core.transcript import TimedWord as TimedWord
     from .core.transcript import Utterance as Utterance
+    from .notes.dispatch.server import NoteTakerServer as NoteTakerServer
     from .notes.export import export_page as export_page
     from .notes.meetings import fix_meeting as fix_meeting
     from .notes.meetings import forget_person as forget_person
@@ -53,6 +54,7 @@ _HOMES = {
     "private": ["private_server"],
     "notes.meetings": ["fix_meeting", "forget_person", "list_meetings", "search_meetings"],
     "notes.export": ["export_page"],
+    "notes.dispatch.server": ["NoteTakerServer"],
     "notes.minutes": ["Minutes"],
     "notes.minutes.endpoint": ["openai_llm"],
     "notes.pending": ["deliver_minutes"],

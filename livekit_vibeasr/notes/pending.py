@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
 from livekit.agents.llm import LLM
@@ -16,6 +17,7 @@ from pydantic import ValidationError
 from ..client import retry
 from .delivery import OnMinutes, Receivers, Undelivered
 from .minutes import Minutes
+from .recording.returning import Interrupted
 from .recovery import saved_minutes
 from .retention import expire_audio, expiry_time, is_due
 from .store.folder import HEADER, MeetingBusy, MeetingError, MeetingFolder
@@ -140,6 +142,7 @@ class PendingPass:
         only_callback: Call `on_minutes` only for meetings that were recorded with this `name_of`.
         at_once: Ignore the wait after a failed attempt, as a person who runs a command expects.
         on_failure: Is told of each meeting that failed or was busy. The pass then goes on.
+        awaits_bot: Whether a bot may yet go on with a meeting, which is then left alone.
     """
 
     store: Store
@@ -148,6 +151,7 @@ class PendingPass:
     only_callback: str | None = None
     at_once: bool = False
     on_failure: Callable[[str, Exception], None] = _log_failure
+    awaits_bot: Callable[[Interrupted], bool] = attrgetter("is_recent")
     _listed: dict[str, _Listed] = field(default_factory=dict, init=False)
 
     async def run(self, skip: Callable[[Header], Awaitable[bool]] | None = None) -> None:
@@ -164,6 +168,9 @@ class PendingPass:
                 continue
             key = due.entry.key
             try:
+                interrupted = await in_thread(Interrupted.read, self.store, due.entry)
+                if interrupted and self.awaits_bot(interrupted):
+                    raise MeetingBusy("a bot is recording it, or may yet come back to it")
                 meeting = await in_thread(self.store.open, key)
                 try:
                     await self._settle(meeting)

@@ -19,31 +19,37 @@ from livekit.agents.tts import TTS
 from pydantic import JsonValue
 
 from ..client.servers import Endpoint
-from ..core.transcript import Speaker
+from ..core.transcript import EVERYONE, Gap, Speaker
 from ..room.listener import RoomListener
 from ..stt.plugin import STT
 from .delivery import LOCAL_CALLBACK, OnMinutes, Receivers, Undelivered, name_of
+from .dispatch.bot import Bot
 from .finisher import Finisher
 from .minutes import Minutes
 from .pending import PendingPass, Unfinished, settle
 from .recording import notice as notices
+from .recording import outages
 from .recording.agent_tap import AgentTap
 from .recording.attributes import KeptAttributes
 from .recording.callers import CallerAliases, without_number
 from .recording.chat import APPLICATION, ChatTap, Pause
 from .recording.outages import OutageTap, StopTap
 from .recording.recorder import Recorder
+from .recording.returning import LATER_PART, Consent, Reopened, go_on_with
 from .recording.tap import ListenerTap, Tap
 from .recording.user_tap import UserTap, stt_of
 from .recording.writer import DiskWriter, Saving
 from .recovery import saved_minutes
-from .store.folder import DISK_FULL, MeetingError, MeetingFolder, check_directory, new_path
+from .store.folder import DISK_FULL, MeetingError, MeetingFolder, new_path
 from .store.schema import AGENT_IDENTITY, Header
-from .store.store import open_store
+from .store.store import locate, open_store
 from .store.threads import in_thread
 from .webhook import Webhook
 
 logger = logging.getLogger(__name__)
+
+FULL_DISK_S = 60.0
+"""A bot that finds the disk full leaves after this long, so that another tries again."""
 
 _takers: "weakref.WeakKeyDictionary[JobContext, NoteTaker]" = weakref.WeakKeyDictionary()
 
@@ -56,9 +62,12 @@ async def write_minutes(ctx: JobContext) -> Minutes | None:
     if (taker := _takers.get(ctx)) is None:
         logger.warning("There are no minutes to write: no NoteTaker was started in this job")
         return None
-    await taker.stop()
+    is_over = await taker._end_job()
     await ctx.room.disconnect()
     try:
+        if not is_over:
+            await taker.aclose()
+            return None
         return await taker.write_minutes()
     except OSError as error:
         logger.error("The minutes cannot be written in %s: %s", taker.folder, error.strerror)
@@ -135,11 +144,9 @@ class NoteTaker:
         self._source = source
         self._session = source if isinstance(source, AgentSession) else session
         self._agent = Speaker(AGENT_IDENTITY, agent_name)
+        self._store = open_store("meetings" if directory is None else directory)
         if directory is not None:  # The default is not used if `start` is given a folder.
-            check_directory(directory)
-        self._directory = (
-            Path("meetings" if directory is None else directory).expanduser().absolute()
-        )
+            self._store.check()
         self._llm, self._tts, self._stt = llm, tts, stt
         self._context_tokens = context_tokens
         self._offline_url = offline_url
@@ -163,7 +170,10 @@ class NoteTaker:
         self._started = False
         self._pause = Pause(self._on_pause)
         self._saving: Saving = "all"
+        self._bot: Bot | None = None
+        self._in_store = False
         self._chat: ChatTap | None = None
+        self._outages: OutageTap | None = None
         self._meeting: MeetingFolder | None = None
         self._recorder: Recorder | None = None
         self._taps: list[Tap] = []
@@ -192,6 +202,12 @@ class NoteTaker:
         room = where.room if isinstance(where, JobContext) else where
         if room is None and isinstance(self._source, RoomListener):
             room = self._source.room
+        if job:
+            _takers[job] = self
+            job.add_shutdown_callback(self.aclose)
+            self._bot = Bot.of(job)
+        if self._bot and not await self._bot.join():
+            return
         try:
             room_name = job.job.room.name if job else room.name if room else ""
             room_sid = job.job.room.sid if job else await _sid_of(room)
@@ -199,11 +215,12 @@ class NoteTaker:
         except OSError as error:
             if error.errno not in DISK_FULL or room is None:
                 raise
-            logger.error("This meeting is not recorded: the disk of %s is full", self._directory)
+            logger.error("This meeting is not recorded: %s is full", self._store.location())
             self._notice = notices.Notice(room, self._tts, notices.NOT_SAVED)
-        if job:
-            _takers[job] = self
-            job.add_shutdown_callback(self.aclose)
+            if job and self._bot:
+                asyncio.get_running_loop().call_later(FULL_DISK_S, job.shutdown, "the disk is full")
+        if self._bot:
+            self._bot.watch(self._consent)
         if where and isinstance(self._source, RoomListener):
             await self._source.start(where)
 
@@ -219,6 +236,18 @@ class NoteTaker:
         """End a pause, whoever began it."""
         self._pause.clear()
 
+    async def leave(self) -> None:
+        """End a `NoteTakerServer`'s job for good. After `ctx.shutdown()`, another bot comes."""
+        if self._bot is None:
+            raise RuntimeError(
+                "leave() is for a NoteTakerServer's job: call ctx.shutdown() instead"
+            )
+        await self._bot.leave()
+
+    def pending_pass(self) -> PendingPass:
+        """Return what finishes the directory's other meetings, with this note-taker's settings."""
+        return PendingPass(self._store, self._finisher(), self._receivers, self._header.on_minutes)
+
     def add_message(self, identity: str, text: str) -> None:
         """Take a chat message, or a command such as "/optout", if your own code reads the chat."""
         if self._chat:
@@ -228,7 +257,7 @@ class NoteTaker:
         """End the recording, with the last words in it."""
         async with self._stopping:
             taps, notice, recorder = self._taps, self._notice, self._recorder
-            self._taps, self._notice, self._chat = [], None, None
+            self._taps, self._notice, self._chat, self._outages = [], None, None, None
             try:
                 await asyncio.gather(*(each.aclose() for each in (*taps, notice) if each))
             finally:
@@ -248,8 +277,8 @@ class NoteTaker:
                 if meeting := self._meeting:
                     await self._settle(meeting)
             finally:
-                self._release()
-        if meeting and meeting.path.parent == self._directory:
+                await self._release()
+        if meeting and self._in_store and not self._bot:  # A bot's worker sees to the others.
             await self._settle_others()
         return self._minutes
 
@@ -257,18 +286,30 @@ class NoteTaker:
         """Stop recording, and leave what is unfinished to `vibeasr minutes`."""
         await self.stop()
         if not self._finishing.locked():
-            self._release()
+            await self._release()
 
-    def _release(self) -> None:
+    async def _end_job(self) -> bool:
+        """Stop recording, and return whether the meeting is over. If not, a bot will come back."""
+        ending = await self._bot.ending() if self._bot else "over"
+        if self._bot and (tap := self._outages):
+            if ending == "over" and tap.awaits_people:
+                ending = "interrupted"
+            if ending != "over":
+                tap.end_early(outages.REMOVED if ending == "dismissed" else outages.LEFT)
+        await self.stop()
+        return ending != "interrupted"
+
+    async def _release(self) -> None:
         meeting, self._meeting = self._meeting, None
         if meeting:
-            meeting.close()
+            await in_thread(meeting.close)
             if not (self._minutes and self._minutes.status == "final"):
                 cause = f" ({self._minutes.failure})" if self._minutes else ""
                 logger.warning(
-                    "The minutes are not final%s: finish them with `vibeasr minutes %s`",
+                    "The minutes are not final%s: %sfinish them with `vibeasr minutes %s`",
                     cause,
-                    meeting.path,
+                    "a worker will go on with them, or " if self._bot else "",
+                    meeting.location,
                 )
 
     async def _record(
@@ -284,9 +325,7 @@ class NoteTaker:
         heard_by = source.stt if isinstance(source, RoomListener) else stt_of(source)
         live = heard_by.options if isinstance(heard_by, STT) else options
         rewriter = (live if live.replacements or live.numerals else options).rewriter
-        origin, origin_s = time.time(), time.monotonic()
-        if isinstance(source, RoomListener):
-            origin = source.started_at
+        origin = source.started_at if isinstance(source, RoomListener) else time.time()
         if self._header.caller_salt:
             room_name = without_number(room_name)
         header = self._header.model_copy(
@@ -294,6 +333,7 @@ class NoteTaker:
                 "title": self._header.title or room_name or "Meeting",
                 "room_name": room_name or None,
                 "room_sid": room_sid or None,
+                "bot": self._bot and self._bot.agent_name,
                 "started_at": started_at or datetime.fromtimestamp(origin).astimezone(),
                 "language": rewriter.language if rewriter.numerals else options.opening.language,
                 "keyterms": options.keyterms,
@@ -301,28 +341,74 @@ class NoteTaker:
                 "numerals": rewriter.numerals,
             }
         )
-        path = folder or new_path(self._directory, header.title, header.started_at)
-        meeting = await in_thread(MeetingFolder.create, path, header)
+        reopened, is_later_part = None, False
+        if self._bot and room and not folder:
+            is_fresh = not (isinstance(source, RoomListener) and source.room)
+            reopened, consent = await go_on_with(
+                self._store,
+                header,
+                room.remote_participants,
+                may_reopen=is_fresh,
+                is_expected=self._bot.is_later_part,
+            )
+            is_later_part = not reopened and (self._bot.is_later_part or consent is not None)
+            self._bot.consent |= consent or Consent()
+        if is_later_part:
+            header = header.model_copy(update={"title": f"{header.title} (later part)"})
+        self._in_store = folder is None
+        meeting = reopened.meeting if reopened else await self._create(header, folder)
         self._meeting, self.folder = meeting, meeting.path
+        logger.info("Recording in %s", meeting.location)
+        self._recorder = recorder = self._new_recorder(meeting, room, reopened)
+        if self._bot:
+            recorder.keep_out(self._bot.consent.opted_out)
+            for identity in self._bot.consent.paused_by:
+                self._pause.hold(identity)
+        self._attach(recorder, room)
+        if self._outages and reopened:
+            # In the same room, whoever is missing has left. In a new one, LiveKit has restarted.
+            is_same_room = meeting.header.room_sid == room_sid
+            self._outages.begin_in(reopened.hole, () if is_same_room else reopened.expected)
+        elif self._outages and is_later_part:
+            self._outages.begin_in(Gap(EVERYONE, 0.0, 0.0, "", LATER_PART), ())
+
+    async def _create(self, header: Header, folder: Path | None) -> MeetingFolder:
+        name = new_path(Path(), header.title, header.started_at).name
+        store, key = locate(folder) if folder else (self._store, name)
+        self._meeting = meeting = await in_thread(store.create, key, header)
+        self.folder = meeting.path
         if self._receivers.webhook:
             await in_thread(meeting.update_state, undelivered=True)
         await in_thread(meeting.reserve_space)
+        return meeting
+
+    def _new_recorder(
+        self, meeting: MeetingFolder, room: rtc.Room | None, reopened: Reopened | None
+    ) -> Recorder:
+        listener = self._source if isinstance(self._source, RoomListener) else None
+        salt, now_s = meeting.header.caller_salt, reopened.now_s if reopened else 0.0
+        alias = CallerAliases(room, salt) if room and salt else None
+        origin_s = time.monotonic() - now_s
 
         def clock() -> float | None:
-            if isinstance(source, RoomListener):
-                return source.now_s if room or self._session else None
+            if listener:
+                return listener.now_s if room or self._session else None
             return time.monotonic() - origin_s
 
-        alias = CallerAliases(room, header.caller_salt) if room and header.caller_salt else None
-        opt_outs = source.opt_outs if isinstance(source, RoomListener) else None
-        writer = DiskWriter(meeting, self._on_saving)
-        self._recorder = Recorder(writer, clock, alias, opt_outs, self._attributes)
-        self._attach(self._recorder, room)
+        if listener and room and reopened:
+            listener.continue_meeting(now_s, reopened.callers, alias or str)
+        resume_at = (reopened.next_take, reopened.hole.start_s) if reopened else ()
+        writer = DiskWriter(meeting, self._on_saving, *resume_at)
+        opt_outs = listener.opt_outs if listener else None
+        recorder = Recorder(writer, clock, alias, opt_outs, self._attributes)
+        if reopened:
+            recorder.take_over(reopened.owed, reopened.journal.names)
+        return recorder
 
     def _attach(self, recorder: Recorder, room: rtc.Room | None) -> None:
         source = self._source
         if self.paused:
-            recorder.set_paused(True)
+            recorder.set_paused(self._pause.holders)
         if isinstance(source, RoomListener):
             self._taps.append(ListenerTap(source, recorder))
         else:
@@ -336,7 +422,8 @@ class NoteTaker:
         notice = notices.Notice(room, self._tts, self._state_text, recorder.opt_outs.__contains__)
         chat = ChatTap(room, recorder, self._pause, notice)
         unheard = source.unheard if isinstance(source, RoomListener) else dict
-        self._taps += chat, OutageTap(room, recorder, unheard, notice.report_unheard)
+        self._outages = OutageTap(room, recorder, unheard, notice.report_unheard)
+        self._taps += chat, self._outages
         self._notice, self._chat = notice, chat
         if self._read_chat(chat) and self._notice_text == notices.RECORDING:
             notice.commands = notices.COMMANDS
@@ -377,7 +464,7 @@ class NoteTaker:
         name = self._header.on_minutes
         receivers = Receivers(None, None if name == LOCAL_CALLBACK else self._receivers.on_minutes)
         try:
-            await PendingPass(open_store(self._directory), None, receivers, name).run()
+            await PendingPass(self._store, None, receivers, name).run()
         except (MeetingError, OSError) as error:
             logger.warning("The other meetings were not checked for what they owe: %s", error)
 
@@ -386,10 +473,15 @@ class NoteTaker:
         trouble = {"text": notices.NO_SOUND, "nothing": notices.NOT_SAVED}
         return notices.PAUSED if self.paused else trouble.get(self._saving, self._notice_text)
 
-    def _on_pause(self, paused: bool) -> None:
+    def _consent(self) -> Consent | None:
+        if self._recorder is None:
+            return None
+        return Consent(opted_out=frozenset(self._recorder.opt_outs), paused_by=self._pause.holders)
+
+    def _on_pause(self, was_paused: bool) -> None:
         if self._recorder:
-            self._recorder.set_paused(paused)
-        if self._notice:
+            self._recorder.set_paused(self._pause.holders)
+        if self._notice and was_paused != self.paused:
             self._notice.announce(self._state_text)
 
     def _on_saving(self, saving: Saving) -> None:

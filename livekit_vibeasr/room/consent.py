@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from livekit import rtc
@@ -33,6 +33,10 @@ class OptOuts(rtc.EventEmitter[Literal["changed"]]):
 
     def __contains__(self, identity: str) -> bool:
         return self.until_s(identity) == math.inf
+
+    def __iter__(self) -> Iterator[str]:
+        """Yield the identities that have opted out now."""
+        return filter(self.__contains__, self._spans)
 
     def __bool__(self) -> bool:
         """Whether anyone has opted out, now or earlier."""

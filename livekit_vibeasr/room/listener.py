@@ -155,6 +155,18 @@ class RoomListener(rtc.EventEmitter[EventName]):
             self._watcher.rescan()
         self._reconfigure()
 
+    def continue_meeting(
+        self, now_s: float, callers: Mapping[str, str], caller_key: Callable[[str], str]
+    ) -> None:
+        """Before starting, take over an earlier listener's clock and its names for callers.
+
+        Args:
+            caller_key: Gives the key in `callers` of an identity.
+        """
+        self.started_at = time.time() - now_s
+        self._synchronizer.set_clock(now_s)
+        self._roster.callers, self._roster.caller_key = dict(callers), caller_key
+
     def expect_names(self, *names: str) -> None:
         """Add keyterms for names that belong to no participant, such as the agent's."""
         self._keyterms += names

@@ -94,14 +94,19 @@ def _parse_count(identity: str, text: str) -> int | None:
 
 @dataclass
 class Roster:
-    """A listener's choice of participants and tracks, and the names that it has given callers."""
+    """A listener's choice of participants and tracks, and the names that it has given callers.
+
+    Attributes:
+        callers: Those names, each under the `caller_key` of its identity.
+    """
 
     listen_to: frozenset[str] | None
     ignore: frozenset[str]
     shared_mics: frozenset[str]
     kinds: frozenset[int]
     screen_share: bool
-    _callers: dict[str, str] = field(default_factory=dict)
+    callers: dict[str, str] = field(default_factory=dict)
+    caller_key: Callable[[str], str] = str
 
     def admits(self, participant: rtc.RemoteParticipant) -> bool:
         identity = participant.identity
@@ -146,12 +151,13 @@ class Roster:
         identity = participant.identity
         name = " ".join(participant.name.split()) or identity
         if is_caller(participant) and PHONE_NUMBER.search(name):
-            name = self._callers.setdefault(identity, f"Caller {len(self._callers) + 1}")
+            key = self.caller_key(identity)
+            name = self.callers.setdefault(key, f"Caller {len(self.callers) + 1}")
         return Speaker(identity, name, attributes=dict(participant.attributes))
 
     def is_spoken_name(self, speaker: Speaker) -> bool:
         """Whether the name is worth a keyterm, unlike `user_8f3a` or `Caller 2`."""
-        return speaker.name != self._callers.get(speaker.identity) and (
+        return speaker.name not in self.callers.values() and (
             speaker.name != speaker.identity or speaker.name.replace(" ", "").isalpha()
         )
 

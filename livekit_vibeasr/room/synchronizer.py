@@ -41,6 +41,9 @@ class TrackSynchronizer:
     def now(self) -> int:
         return to_samples(time.monotonic() - self._origin)
 
+    def set_clock(self, now_s: float) -> None:
+        self._origin = time.monotonic() - now_s
+
     def __contains__(self, key: str) -> bool:
         return key in self._clocks
 

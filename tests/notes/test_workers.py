@@ -52,7 +52,7 @@ class Worker:
     async def start(self, module="agents.notetaker", name="notetaker", metadata="", **variables):
         """Return Ana, in a room that the worker has been asked into and is recording."""
         environment = self._environment | variables | {"WORKER": module}
-        program = python(self.log, environment, "-m", "tests.notes.worker")
+        program = python(self.log, environment, "-m", "tests.notes.worker", "start")
         self.logged = await self._running.enter_async_context(program)
         await self.logged("registered worker")
         ana = await self.stage.join("ana", "Ana")

@@ -15,6 +15,10 @@ def without_number(room_name: str) -> str:
     return _NUMBER_IN_ROOM_NAME.sub("caller", room_name)
 
 
+def is_alias(identity: str) -> bool:
+    return bool(re.fullmatch("caller-[0-9a-f]{8}", identity))
+
+
 class CallerAliases:
     """Gives a caller whose identity has a number another one, the same each time they call back.
 
@@ -28,11 +32,11 @@ class CallerAliases:
         self._aliases: dict[str, str] = {}
 
     def __call__(self, identity: str) -> str:
-        if identity not in self._aliases:
+        if identity not in self._aliases and not is_alias(identity):
             who = self._room.remote_participants.get(identity)
             # Someone who has just left no longer has a kind, so their identity alone decides.
             on_phone = is_caller(who) if who else identity != without_number(identity)
             digest = hmac.new(self._salt, identity.encode(errors="replace"), "sha256").hexdigest()
             is_hidden = on_phone and PHONE_NUMBER.search(identity)
             self._aliases[identity] = f"caller-{digest[:8]}" if is_hidden else identity
-        return self._aliases[identity]
+        return self._aliases.get(identity, identity)

@@ -25,6 +25,7 @@ class Pause:
     """Who has paused the recording. It resumes once each of them has resumed or left."""
 
     def __init__(self, on_change: Callable[[bool], None]) -> None:
+        """`on_change` is called whenever the holders change, with whether it was paused before."""
         self.holders: frozenset[str] = frozenset()
         self._on_change = on_change
 
@@ -39,8 +40,8 @@ class Pause:
 
     def _set(self, holders: frozenset[str]) -> None:
         before, self.holders = self.holders, holders
-        if bool(before) != bool(holders):
-            self._on_change(bool(holders))
+        if before != holders:
+            self._on_change(bool(before))
 
 
 class ChatTap(Tap):

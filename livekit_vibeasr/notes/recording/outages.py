@@ -8,7 +8,7 @@ import contextlib
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from time import monotonic
 
@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 AWAY = "the connection to LiveKit was lost"
 GONE = "the connection to LiveKit was lost for good, so anything said later is missing too"
 REMOVED = "the note-taker was removed from the room, so anything said later is missing"
+LEFT = "the note-taker was shut down, so anything said later is missing"
 NOT_BACK = "they had not yet reconnected to LiveKit"
 STOPPED = "the note-taker's process was stopped, or starved of CPU time"
 
@@ -38,6 +39,8 @@ STOPPED_S = 3.0
 _JOURNAL_EVERY_S = 2.0
 _NOTICED_WITHIN_S = 1.5
 """How long one person can go unheard before the listener knows."""
+_SUBSCRIBED_S = 10.0
+"""A track that a returning bot does not have after this long is one that it does not want."""
 _PROBE_TOPIC = "vibeasr.probe"
 _ORDINARY_ENDS = (
     rtc.DisconnectReason.CLIENT_INITIATED,
@@ -104,6 +107,7 @@ class OutageTap(Tap):
         self._unheard = unheard
         self._on_unheard = on_unheard
         self._gaps: dict[str, Gap] = {}
+        self._hole: Gap | None = None
         self._polled_s = self._answered_s = recorder.now_s
         self._num_bytes = 0
         self._silent_polls = 0
@@ -115,6 +119,22 @@ class OutageTap(Tap):
         self._on(room, "reconnected", self._on_reconnected)
         self._on(room, "disconnected", self._on_disconnected)
         self._task = asyncio.create_task(self._watch())
+
+    @property
+    def awaits_people(self) -> bool:
+        """Whether the room only seems empty, because LiveKit has been away."""
+        return any(gap.reason in (AWAY, NOT_BACK) for gap in self._gaps.values())
+
+    def begin_in(self, hole: Gap, expected: Iterable[str]) -> None:
+        """Extend a returning bot's gap until it hears the room, and wait for those expected."""
+        self._hole = replace(hole, end_s=self._recorder.now_s)
+        self._recorder.add_outage(self._hole)
+        self._heard, self._expected_until_s = set(expected), self._recorder.now_s + RETURN_S
+
+    def end_early(self, reason: str) -> None:
+        """Say that the meeting goes on without the note-taker, unless that has been said."""
+        self._ending = self._ending or reason
+        self._update({EVERYONE.identity: self._ending})
 
     async def aclose(self) -> None:
         await super().aclose()
@@ -130,7 +150,21 @@ class OutageTap(Tap):
                 if self._room.isconnected() and not self._reconnecting:
                     await self._poll_server()
                 self._update(self._reasons())
+                self._extend_hole()
             self._polled_s = self._recorder.now_s
+
+    def _extend_hole(self) -> None:
+        if hole := self._hole:
+            self._recorder.add_outage(replace(hole, end_s=self._recorder.now_s))
+            is_subscribed = all(publication.track for _, publication in self._audio())
+            if is_subscribed or self._recorder.now_s > hole.end_s + _SUBSCRIBED_S:
+                self._hole = None
+
+    def _audio(self) -> Iterator[tuple[str, rtc.RemoteTrackPublication]]:
+        for identity, participant in self._room.remote_participants.items():
+            for publication in participant.track_publications.values():
+                if publication.kind == rtc.TrackKind.KIND_AUDIO:
+                    yield identity, publication
 
     async def _poll_server(self) -> None:
         """The SDK takes many seconds to notice that a server has stopped answering."""
@@ -154,12 +188,7 @@ class OutageTap(Tap):
         if self._ending or self._reconnecting or self._silent_polls >= SILENT_POLLS:
             self._expected_until_s = now_s + RETURN_S
             return {EVERYONE.identity: self._ending or AWAY}
-        heard = {
-            identity
-            for identity, participant in self._room.remote_participants.items()
-            for publication in participant.track_publications.values()
-            if publication.kind == rtc.TrackKind.KIND_AUDIO and publication.track
-        }
+        heard = {identity for identity, publication in self._audio() if publication.track}
         not_back = self._heard - heard if now_s < self._expected_until_s else set()
         if not not_back:
             self._heard, self._expected_until_s = heard, 0.0

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Literal
 
@@ -11,6 +11,7 @@ from ...core.transcript import Gap, Span, Spans, Speaker, TrackKey, Utterance
 from ...room.consent import OptOuts
 from ..store.schema import Attendance, Cause, Ended, LiveModel, Missed, Record, Said, Switch, Typed
 from .attributes import KeptAttributes
+from .callers import is_alias
 from .takes import TrackBlock
 from .writer import DiskWriter
 
@@ -51,6 +52,7 @@ class Recorder:
         self._alias = alias
         self._known: set[str] = set()
         self._journalled_as_out: set[str] = set()
+        self._out_under_alias: set[str] = set()
         self._withheld: dict[TrackKey, list[Span]] = defaultdict(list)
         self._withheld_to = -ECHO_TAIL
         self._cleaned_to: dict[TrackKey, int] = {}
@@ -66,9 +68,23 @@ class Recorder:
         """Convert a `time.time()` to the meeting's clock."""
         return self.now_s - (time.time() - wall_time)
 
-    def set_paused(self, paused: bool) -> None:
-        self.paused = paused
-        self._switch(paused, "paused", None)
+    def take_over(self, owed: Iterable[Record], attendees: Iterable[str]) -> None:
+        """Go on with another bot's journal, starting with the records that it could not write."""
+        for record in (*owed, Ended(type="returned", at_s=self.now_s)):
+            self._writer.add_record(record)
+        self._known.update(attendees)
+
+    def keep_out(self, identities: Iterable[str]) -> None:
+        """Take over opt-outs. One under a caller's alias applies once that caller is present."""
+        for identity in identities:
+            if is_alias(identity):
+                self._out_under_alias.add(identity)
+            else:
+                self.opt_outs.switch(identity, True)
+
+    def set_paused(self, holders: Collection[str]) -> None:
+        self.paused = bool(holders)
+        self._switch(self.paused, "paused", None, tuple(sorted(holders)) or None)
 
     def present(self, speaker: Speaker) -> None:
         """Note that someone is here, with their present name and attributes."""
@@ -81,6 +97,9 @@ class Recorder:
             )
             self._journal(self._here[identity])
         self._known.add(identity)
+        if self._alias and (alias := self._alias(identity)) in self._out_under_alias:
+            self._out_under_alias.remove(alias)
+            self.opt_outs.switch(identity, True)
         self.opt_outs.follow_attribute(speaker)
         self._journal_opt_out(identity)
 
@@ -169,6 +188,8 @@ class Recorder:
             self._journalled_as_out ^= {identity}
             self._switch(identity in self.opt_outs, "opted_out", identity)
 
-    def _switch(self, stopped: bool, cause: Cause, identity: str | None) -> None:
+    def _switch(
+        self, stopped: bool, cause: Cause, identity: str | None, by: tuple[str, ...] | None = None
+    ) -> None:
         change: Literal["stopped", "resumed"] = "stopped" if stopped else "resumed"
-        self._journal(Switch(type=change, at_s=self.now_s, cause=cause, identity=identity))
+        self._journal(Switch(type=change, at_s=self.now_s, cause=cause, identity=identity, by=by))

@@ -79,12 +79,12 @@ class _OpenTake:
 class FolderAppender:
     """Holds each track's open take, and the journal records that are not yet on disk."""
 
-    def __init__(self, meeting: MeetingFolder) -> None:
+    def __init__(self, meeting: MeetingFolder, first_take: int = 0) -> None:
         self._meeting = meeting
         self._unwritten = bytearray()
         self._takes: dict[tuple[TrackKey, bool], _OpenTake] = {}
         self._names: dict[str, str] = {}
-        self._numbers = itertools.count()
+        self._numbers = itertools.count(first_take)
 
     def note(self, records: Iterable[Record]) -> None:
         for record in records:

@@ -14,7 +14,7 @@ from typing import Literal
 from ...core.audio import to_samples, to_seconds
 from ...core.transcript import EVERYONE, Gap
 from ..store.folder import MeetingFolder
-from ..store.schema import Ended, Missed, Record, Said, Switch
+from ..store.schema import Missed, Record, Said, Switch
 from .takes import FolderAppender, TrackBlock
 
 logger = logging.getLogger(__name__)
@@ -39,22 +39,29 @@ class DiskWriter:
 
     Args:
         on_change: Called on the event loop with what is being saved, when that changes.
+        first_take, from_s: Where to go on, in a meeting that another bot began.
     """
 
-    def __init__(self, meeting: MeetingFolder, on_change: Callable[[Saving], None]) -> None:
+    def __init__(
+        self,
+        meeting: MeetingFolder,
+        on_change: Callable[[Saving], None],
+        first_take: int = 0,
+        from_s: float | None = None,
+    ) -> None:
         self._meeting = meeting
         self._on_change = on_change
         self._saving: Saving = "all"
-        self._unsaved_from_s: float | None = None
-        self._heard_to_s = 0.0
+        self._unsaved_from_s = from_s
+        self._heard_to_s = from_s or 0.0
         self._loop = asyncio.get_running_loop()
-        self._files = FolderAppender(meeting)
+        self._files = FolderAppender(meeting, first_take)
         self._lock = threading.Lock()
         self._blocks: list[TrackBlock] = []
         self._records: list[Record] = []
         self._num_samples = 0
         self._overflowed = False
-        self._written_to = 0
+        self._written_to = to_samples(self._heard_to_s)
         self._retry_at: float | None = None
         self._reported = self._journal_fails = False
         self._wake = threading.Event()
@@ -110,7 +117,7 @@ class DiskWriter:
 
     def _account_for(self, blocks: list[TrackBlock], records: list[Record], last: bool) -> None:
         """Keep a gap on disk for as long as the journal cannot be written."""
-        ends = [record for record in records if isinstance(record, Ended)]
+        ends = [record for record in records if record.type == "ended"]
         since_s = self._heard_to_s if self._unsaved_from_s is None else self._unsaved_from_s
         heard = (to_seconds(block.offset + len(block.pcm)) for block in blocks)
         self._heard_to_s = max([self._heard_to_s, *heard, *(end.at_s for end in ends)])

@@ -154,7 +154,7 @@ class Journal:
             case LiveModel():
                 self.model = record.name
             case Ended():
-                self.has_ended = True
+                self.has_ended = record.type == "ended"
         if isinstance(record, Attendance | Switch | Typed | Ended):
             self.end_s = max(self.end_s, record.at_s)
         elif isinstance(record, Said | Missed):

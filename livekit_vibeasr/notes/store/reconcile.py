@@ -18,7 +18,7 @@ CUT_OFF = "the recording was cut off here, so anything said after it is missing"
 JOURNAL_LOST = "the journal is damaged, and there is no audio of this stretch"
 AUDIO_LOST = "the live model missed it, and its audio is lost"
 
-_UNSAVED_S = 2.0
+UNSAVED_S = 2.0
 """The most that a kill takes of what was heard. How long the meeting went on is unknown."""
 _SLACK_S = 1.0
 _SHORTEST_GAP_S = 0.2
@@ -44,7 +44,7 @@ def read_recording(meeting: MeetingFolder) -> tuple[Journal, RecordedAudio]:
                 if hole.duration_s >= _SLACK_S
             )
         if was_killed:
-            unsaved = journal.end_s, journal.end_s + _UNSAVED_S
+            unsaved = journal.end_s, journal.end_s + UNSAVED_S
             journal.lost.append(Gap(EVERYONE, *unsaved, "", CUT_OFF, True))
     if meeting.audio_path.exists():
         _mark_lost_audio(journal, recording)

@@ -58,6 +58,7 @@ class Header(Stored):
     room_name: str | None = None
     room_sid: str | None = None
     caller_salt: str | None = None
+    bot: str | None = None
 
 
 class HeaderCopy(Stored):
@@ -175,12 +176,16 @@ class Missed(_OnTrack):
 
 
 class Switch(Stored):
-    """Recording stops or resumes, for one person or for all. The disk stops only the audio."""
+    """Recording stops or resumes, for one person or for all. The disk stops only the audio.
+
+    A pause is journalled again whenever `by`, the identities that hold it, changes.
+    """
 
     type: Literal["stopped", "resumed"]
     at_s: Seconds
     cause: Cause
     identity: str | None = None
+    by: tuple[str, ...] | None = None
 
 
 class Typed(Stored):
@@ -198,7 +203,9 @@ class LiveModel(Stored):
 
 
 class Ended(Stored):
-    type: Literal["ended"] = "ended"
+    """The recording was closed, or another bot has `returned` to it."""
+
+    type: Literal["ended", "returned"] = "ended"
     at_s: Seconds
 
 

@@ -51,6 +51,11 @@ class StoredMeeting:
     stamp: str
     has_audio: bool
 
+    @property
+    def has_minutes(self) -> bool:
+        """A stamp begins with that of minutes.json, which is a dash if there is none."""
+        return not self.stamp.startswith("-")
+
 
 class Store(ABC):
     """A place that holds meeting folders, at any depth. A store that fails raises `OSError`."""
