@@ -1,14 +1,15 @@
-"""Finishes meetings, for `vibeasr minutes`."""
+"""Finishes meetings for `vibeasr minutes`, and sends what `vibeasr meetings` has changed."""
 
 import asyncio
 import contextlib
 import os
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from livekit.agents.llm import LLM
 
+from ..client import retry
 from ..client.servers import Endpoint, configured_url
 from ..notes.delivery import Receivers
 from ..notes.finisher import Finisher
@@ -16,8 +17,7 @@ from ..notes.meetings.fixing import fix
 from ..notes.minutes import Minutes
 from ..notes.minutes.summary import context_size
 from ..notes.pending import PendingPass, Unfinished, settle
-from ..notes.store.folder import MeetingBusy, MeetingFolder
-from ..notes.store.schema import State
+from ..notes.store.folder import MeetingBusy, MeetingError, MeetingFolder
 from ..notes.store.store import locate, open_store
 from ..notes.webhook import Webhook
 from ..private import server_for
@@ -25,12 +25,26 @@ from ..stt import STT
 from . import terminal
 
 
-def say_what_is_owed(state: State, location: str) -> None:
+def send_corrections(locations: Iterable[str], webhook: Webhook | None) -> None:
+    """Post minutes that were just changed. If that fails, the change stands and they stay owed."""
+    receivers = Receivers(webhook)
+    for location in locations:
+        store, key = locate(location)
+        try:
+            with store.open(key) as meeting:
+                asyncio.run(receivers.deliver(meeting, retry.ONCE))
+                _say_what_is_owed(meeting)
+        except (OSError, MeetingError) as error:
+            terminal.say(f"{location} is changed, but was not sent again: {error}", "yellow")
+
+
+def _say_what_is_owed(meeting: MeetingFolder) -> None:
     """Name the receivers that a command could not reach."""
+    state = meeting.read_state()
     if state.undelivered:
-        terminal.say(f"A webhook is owed these minutes: `vibeasr minutes {location} --webhook URL`")
+        terminal.say(f"A webhook is owed {meeting.location}: `vibeasr minutes --webhook` posts it")
     if state.on_minutes_owed:
-        terminal.say("on_minutes is owed these minutes: a worker or `deliver_minutes` will call it")
+        terminal.say(f"on_minutes is owed {meeting.location}: see `vibeasr.deliver_minutes`")
 
 
 @dataclass
@@ -68,7 +82,7 @@ class MinutesCommand:
                 fix(meeting, rename=names)
             is_only_renamed = names and meeting.read_state().finished_at
             self._run(settle(meeting, self, self._receivers), summarize=not is_only_renamed)
-            say_what_is_owed(meeting.read_state(), location)
+            _say_what_is_owed(meeting)
 
     def pending(self, root: str) -> None:
         """One meeting's failure does not hold up the next."""

@@ -13,6 +13,7 @@ from typer import Argument, BadParameter, Option, Typer
 
 from ..core.exports import one_line
 from . import terminal
+from .options import WebhookUrl
 
 if TYPE_CHECKING:
     from ..notes.meetings import ListedMeeting, Removal
@@ -83,10 +84,14 @@ def fix(
     rename: Annotated[
         list[str] | None, Option(metavar="OLD=NEW", help="Rename a speaker, by name or id.")
     ] = None,
+    webhook: WebhookUrl = None,
 ) -> None:
     """Correct a meeting in every file. It lasts through a new pass or summary."""
     from ..notes.meetings import fix_meeting
+    from ..notes.webhook import Webhook
+    from .finishing import send_corrections
 
+    receiver = Webhook.at(webhook) if webhook else None
     minutes = fix_meeting(
         folder,
         replace=_pairs(replace, "--replace"),
@@ -97,6 +102,7 @@ def fix(
     if speaker:
         terminal.say(f"The speakers are: {', '.join(each.name for each in minutes.attendees)}.")
     print(f"{folder.rstrip('/')}/minutes.md")
+    send_corrections([folder], receiver)
 
 
 @app.command()
@@ -105,9 +111,14 @@ def forget(
     person: Annotated[str, Argument(help="An id, or a whole name as `list` prints it.")],
     every: Annotated[bool, Option("--every", help="Erase everyone it could mean.")] = False,
     yes: Annotated[bool, Option("--yes", help="Do not ask first.")] = False,
+    webhook: WebhookUrl = None,
 ) -> None:
     """Erase a person's voice, words and name. This cannot be undone."""
     from ..notes.meetings import forget_person
+    from ..notes.webhook import Webhook
+    from .finishing import send_corrections
+
+    receiver = Webhook.at(webhook) if webhook else None
 
     def confirm(removals: Sequence["Removal"]) -> bool:
         for each in removals:
@@ -121,6 +132,12 @@ def forget(
 
     removals = forget_person(root, person, every=every, confirm=confirm)
     terminal.say("Erased." if removals else "Finished the erasure that was cut off.")
+    send_corrections(map(_location_after, removals), receiver)
+
+
+def _location_after(removal: "Removal") -> str:
+    parent, _, name = removal.location.rpartition("/")
+    return f"{parent}/{removal.new_name or name}"
 
 
 def _show(removal: "Removal") -> None:

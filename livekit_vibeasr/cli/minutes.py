@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from .options import Model, Url
+from .options import Model, Url, WebhookUrl
 
 
 def minutes(
@@ -38,10 +38,7 @@ def minutes(
     ] = None,
     language: Annotated[str | None, Option(help="What the LLM writes in, such as German.")] = None,
     style: Annotated[str | None, Option(help="A further instruction for the LLM.")] = None,
-    webhook: Annotated[
-        str | None,
-        Option(envvar="VIBEASR_WEBHOOK_URL", help="Where to post minutes that are owed."),
-    ] = None,
+    webhook: WebhookUrl = None,
 ) -> None:
     """Run or resume a recorded meeting's offline pass, and write its minutes."""
     if bool(folder) == bool(pending):

@@ -53,3 +53,8 @@ def parse_vllm_settings(settings: list[str] | None) -> dict[str, Any]:
             value = text
         parsed[name.replace("-", "_")] = value
     return parsed
+
+
+WebhookUrl = Annotated[
+    str | None, Option(envvar="VIBEASR_WEBHOOK_URL", help="Where to post minutes that are owed.")
+]

@@ -102,6 +102,7 @@ class Receivers:
         state = await in_thread(meeting.read_state)
         if not self.are_owed(state):
             return
+        await in_thread(meeting.check_not_erasing)
         if (minutes := await in_thread(saved_minutes, meeting)) is None:
             raise Undelivered("the minutes cannot be read: write them again with `vibeasr minutes`")
         if minutes.status == "live":

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..files import write_files
 from .minutes.files import parse_minutes
 from .minutes.render import to_html
-from .store.folder import MeetingError
+from .store.folder import FORGETTING, MeetingError
 from .store.store import locate
 
 logger = logging.getLogger(__name__)
@@ -27,6 +27,8 @@ def export_page(meeting: str | os.PathLike[str], file: str | os.PathLike[str]) -
         raise MeetingError(f"{target} is inside the meeting's folder: name a file outside it")
     if target.suffix.lower() not in (".html", ".htm") or not target.parent.is_dir():
         raise ValueError(f"{target} must be a name that ends in .html, in a folder that exists")
+    if store.read(key, FORGETTING) is not None:
+        raise MeetingError(f"a person is being erased from {location}: export it when that is done")
     if (data := store.read(key, "minutes.json")) is None:
         raise MeetingError(f"{location} has no minutes: `vibeasr minutes` writes a meeting's")
     minutes = parse_minutes(data, f"{location}/minutes.json")

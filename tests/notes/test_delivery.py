@@ -9,16 +9,14 @@ from pathlib import Path
 import pytest
 import standardwebhooks
 
-from livekit_vibeasr import deliver_minutes
+from livekit_vibeasr import deliver_minutes, export_page, fix_meeting
 from livekit_vibeasr.notes import delivery
 from livekit_vibeasr.notes.delivery import Undelivered
-from livekit_vibeasr.notes.finisher import rename
 from livekit_vibeasr.notes.pending import PendingPass
-from livekit_vibeasr.notes.store.folder import MeetingFolder
 from livekit_vibeasr.notes.store.store import open_store
 from livekit_vibeasr.notes.webhook import Webhook
 from tests.notes.minutes.meeting import Replier
-from tests.notes.support import expire_all, finish, peek, record, recorded
+from tests.notes.support import TALK, expire_all, finish, peek, record, recorded
 from tests.notes.test_finishing import NOTES, age
 from tests.support.tones import script
 
@@ -52,8 +50,7 @@ async def finished(server, directory, tracks=HELLO, **options):
 
 
 def renamed(folder, old, new):
-    with MeetingFolder.open(folder) as meeting:
-        rename(meeting, {old: new})
+    fix_meeting(folder, rename={old: new})
 
 
 async def test_the_library_verifies_each_revision_and_refuses_a_replay(
@@ -78,6 +75,44 @@ async def test_the_library_verifies_each_revision_and_refuses_a_replay(
     for changed in ({"webhook-timestamp": later}, {"webhook-id": ids[-1]}):
         with pytest.raises(standardwebhooks.WebhookVerificationError):
             standardwebhooks.Webhook(SECRET).verify(body, dict(headers) | changed)
+
+
+async def test_a_fix_and_an_erasure_arrive_as_later_revisions(server, tmp_path, hook, command):
+    folder = await finished(server, tmp_path, TALK, title="With ben", webhook=hook.url)
+    hook.statuses = [503]
+    fixing = "meetings", "fix", folder, "--webhook", hook.url, "--replace"
+
+    unsent = await command(*fixing, "MORNING=evening")
+    await command(*fixing, "THANKS=please")
+    await command("meetings", "forget", tmp_path, "ben", "--yes", "--webhook", hook.url)
+
+    assert (unsent.status, "was not sent again" in unsent.err) == (0, True)
+    posts = verified(hook)
+    texts = [" ".join(line["text"] for line in each["lines"]).lower() for each in posts]
+    assert [each["revision"] for each in posts] == [1, 2, 3, 4]
+    assert [("evening" in text, "please" in text) for text in texts] == [
+        (False, False),
+        (True, False),
+        (True, True),
+        (True, False),
+    ]
+    assert not folder.exists() and b"ben" not in hook.posts[-1][1]
+    assert len({each["started_at"] for each in posts}) == 1
+
+
+async def test_a_meeting_in_an_object_store_is_delivered_and_exported(
+    server, tmp_path, hook, bucket
+):
+    hook.statuses = [404]
+    folder = await finished(server, tmp_path / "local", webhook=hook.url, title="Call")
+    bucket.upload(folder, "call")
+
+    for _ in range(2):
+        await deliver_minutes(bucket.url, webhook=hook.url)
+    export_page(f"{bucket.url}/call", tmp_path / "call.html")
+
+    assert [headers["X-VibeASR-Meeting"] for headers, _ in hook.posts] == [folder.name, "call"]
+    assert "data:audio/mpeg" in (tmp_path / "call.html").read_text()
 
 
 @pytest.mark.parametrize("secret", ["whsec_", "whsec_not base64!"])
@@ -201,10 +236,13 @@ async def test_a_kill_while_a_correction_is_saved_loses_no_delivery(
     assert [each["attendees"][0]["name"] for each in verified(hook)] == ["ana", "Ann"]
 
 
-async def test_minutes_that_cannot_be_read_do_not_pass_for_delivered(server, tmp_path, hook):
+@pytest.mark.parametrize(
+    ("file", "complaint"), [("minutes.json", "cannot be read"), ("forgetting.json", "being erased")]
+)
+async def test_damaged_or_half_erased_minutes_stay_owed(server, tmp_path, hook, file, complaint):
     hook.statuses = [404]
     folder = await finished(server, tmp_path, webhook=hook.url)
-    (folder / "minutes.json").write_text("{")
+    (folder / file).write_text("{")
 
-    with pytest.raises(Undelivered, match="cannot be read"):
+    with pytest.raises(Undelivered, match=complaint):
         await deliver_minutes(tmp_path, webhook=hook.url)

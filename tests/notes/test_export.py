@@ -46,6 +46,7 @@ def test_without_audio_the_page_has_no_player_and_says_so(tmp_path, caplog):
         ("meeting", "meeting/minutes.html", "inside the meeting's folder"),
         ("meeting", "notes.txt", "ends in .html"),
         ("meeting", "nowhere/page.html", "a folder that exists"),
+        ("erasing", "page.html", "being erased"),
         ("other", "page.html", "has no minutes"),
     ],
 )
@@ -54,6 +55,7 @@ async def test_a_wrong_export_writes_nothing(tmp_path, command, meeting, file, c
         return {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
 
     save_minutes(minutes_of(audio="audio/mix.mp3"), tmp_path / "meeting")
+    (shutil.copytree(tmp_path / "meeting", tmp_path / "erasing") / "forgetting.json").touch()
     before = contents()
 
     outcome = await command("export", tmp_path / meeting, tmp_path / file)

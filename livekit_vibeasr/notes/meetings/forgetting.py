@@ -33,7 +33,7 @@ _KEPT = {
     *(f"minutes.{suffix}" for suffix in ("json", "md", "html")),
     *(f"transcript.{suffix}" for suffix in ("seglst.json", "srt", "vtt")),
 }
-_REMOVED = "earlier", "progress", "unsaved.jsonl", "*.damaged", ".*.draft-*", "minutes.*.html"
+_REMOVED = "earlier", "progress", "unsaved.jsonl", "*.damaged", ".*.draft-*"
 
 
 class _Forgetting(Stored):
