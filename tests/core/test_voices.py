@@ -104,7 +104,7 @@ def test_a_known_number_of_people_separates_similar_voices_and_invents_none():
         return mic.one_by_one(mic.say(person, seconds=9) for person in people)
 
     assert ids("ababab", 0.8, None) == "000000"
-    assert ids("ababab", 0.8, 2).endswith("0101")
+    assert ids("ababab", 0.8, 2) == ids("ababab", 0.85, 2) == "010101"
     assert ids("aaaaaa", 0.2, 2) == "000000"
     assert set(ids("abcdabcd", 0.2, 2)) == {"0", "1"}
     assert ids("abc", 0.2, 1) == "000"

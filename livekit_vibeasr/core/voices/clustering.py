@@ -34,7 +34,7 @@ _OTHER_LABEL = 1.2
 _MAX_MISLABELLED = 0.1
 """That falls to nothing as this share of the speech turns up under another voice's label."""
 _LABEL_NEIGHBOURS = 4
-_STRICTER = (0.25, 0.5)
+_STRICTER = (0.25, 0.5, 0.75)
 """While known people are missing, the threshold goes these shares of the way to 1."""
 _BLOCK = 1000
 
