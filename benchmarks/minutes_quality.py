@@ -2,8 +2,9 @@
 
     python benchmarks/minutes_quality.py CORPUS --url http://localhost:11434/v1 --model qwen3
 
-CORPUS is a folder with reference.json and minutes.json, which docs/minutes.md describes. The
-server's key is VIBEASR_LLM_API_KEY.
+CORPUS holds reference.json, which is SegLST with an `id` on each segment, and minutes.json. That
+has a row for each `session_id`, whose `decisions` and `actions` each list their `evidence` ids.
+The server's key is VIBEASR_LLM_API_KEY.
 """
 
 import argparse
