@@ -283,7 +283,7 @@ async def test_a_late_joiner_is_told_how_things_stand(server, tmp_path):
         {"metadata": {"not": object()}},
         {"llm": "openai/gpt"},
         {"directory": "ftp://host/meetings"},
-        {"directory": Path("gs://bucket")},
+        {"directory": Path("ftp://host")},
         {"directory": f"{__file__}/meetings"},
     ],
 )
