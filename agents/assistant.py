@@ -31,6 +31,8 @@ from livekit_vibeasr import openai_llm
 from livekit_vibeasr.notes.minutes.endpoint import openai_client
 
 NAME = os.environ.get("ASSISTANT_NAME", "Nova")
+ALIASES = [a.strip() for a in os.environ.get("ASSISTANT_ALIASES", "").split(",") if a.strip()]
+LANGUAGE = os.environ.get("ASSISTANT_LANGUAGE", "").strip() or None
 MINUTES_DIRECTORY = os.environ.get("ASSISTANT_MINUTES_DIRECTORY")
 MAX_TO_DOS = 100
 
@@ -75,6 +77,11 @@ def create_llm() -> LLM[Any]:
     return openai_llm(url, model, key)
 
 
+def create_floor() -> vibeasr.Addressed:
+    # An LLM object of its own, since the session takes every error of its LLM for a failed reply.
+    return vibeasr.Addressed(NAME, *ALIASES, language=LANGUAGE, llm=create_llm())
+
+
 def create_tts() -> openai.TTS | None:
     if not (url := os.environ.get("VIBEASR_TTS_URL")):
         return None
@@ -103,8 +110,8 @@ server = AgentServer(
 )
 async def entrypoint(ctx: JobContext) -> None:
     llm, tts = create_llm(), create_tts()
-    listener = vibeasr.RoomListener(vibeasr.STT())
-    conversation = vibeasr.Conversation(listener, floor=vibeasr.Addressed(NAME))
+    listener = vibeasr.RoomListener(vibeasr.STT(language=LANGUAGE or NOT_GIVEN))
+    conversation = vibeasr.Conversation(listener, floor=create_floor())
     session = AgentSession[None](
         stt=conversation.stt,
         llm=llm,
@@ -125,7 +132,7 @@ async def entrypoint(ctx: JobContext) -> None:
 
 if __name__ == "__main__":
     try:
-        create_llm(), create_tts()
+        create_floor(), create_tts()
     except ValueError as error:
         sys.exit(str(error))
     with vibeasr.private_server(offline_model=None if MINUTES_DIRECTORY else "none"):

@@ -7,7 +7,6 @@ The file has one scenario a line; docs/floor-policies.md gives the format.
 
 import argparse
 import json
-import re
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +16,8 @@ from pydantic import BaseModel, ValidationError
 
 from livekit_vibeasr import Addressed, Decision, Speaker, Turn
 from livekit_vibeasr.conversation.floor.floor import AgentStatus, Floor
+from livekit_vibeasr.core.languages import plain_words
+from livekit_vibeasr.core.text import find_phrase
 
 ANSWER_S = 2.0
 
@@ -33,6 +34,7 @@ class Scenario(BaseModel):
     agent: str
     people: list[str]
     turns: list[Line]
+    language: str | None = None
 
 
 Decider = Callable[[Scenario], Iterator[tuple[Line, Decision]]]
@@ -45,13 +47,13 @@ def answer_everything(scenario: Scenario) -> Iterator[tuple[Line, Decision]]:
 
 def wake_word(scenario: Scenario) -> Iterator[tuple[Line, Decision]]:
     for line in scenario.turns:
-        found = re.search(rf"\b{re.escape(scenario.agent)}\b", line.text, re.IGNORECASE)
+        found = find_phrase(plain_words(scenario.agent), plain_words(line.text)) is not None
         yield line, Decision("answer" if found else "listen", "the wake word")
 
 
 def addressed(scenario: Scenario) -> Iterator[tuple[Line, Decision]]:
     """The floor sees its own earlier decisions, never the expected ones."""
-    floor = Floor(Addressed(scenario.agent))
+    floor = Floor(Addressed(scenario.agent, language=scenario.language))
     for name in scenario.people:
         floor.speaker_joined(Speaker(name, name))
     free_s = 0.0

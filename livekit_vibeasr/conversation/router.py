@@ -1,17 +1,14 @@
 """From the listener's events to a decision on each turn."""
 
-import asyncio
 import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
 from livekit import rtc
-from livekit.agents import APIConnectOptions
 from livekit.agents.utils import aio, log_exceptions
 
 from ..core.endpointing import MAX_OVERHEARD_S
-from ..core.text import word_keys
 from ..core.transcript import Utterance
 from ..room.events import EventName, Presence, SpeechEdge
 from ..room.listener import RoomListener
@@ -19,11 +16,11 @@ from .chat_context import TurnFormatter
 from .floor.floor import MAX_WAIT_S, Floor
 from .floor.policy import Decision, Ruling, Turn
 from .floor.turns import TurnAssembler
+from .judge import AddresseeJudge
 from .language import only_calls
 
 logger = logging.getLogger(__name__)
 
-_VERDICT_TIMEOUT_S = 3.0
 _MAX_PENDING_VERDICTS = 4
 
 
@@ -45,6 +42,7 @@ class TurnRouter(rtc.EventEmitter[Literal["ruling", "left", "changed"]]):
         self._listener = listener
         self._floor = floor
         self._hears = hears
+        self._judge = AddresseeJudge(floor.policy.llm) if floor.policy.llm else None
         self._verdicts = aio.TaskSet()
         self._handlers: dict[EventName, Callable[[Any], None]] = {
             "utterance": self._on_utterance,
@@ -75,7 +73,7 @@ class TurnRouter(rtc.EventEmitter[Literal["ruling", "left", "changed"]]):
     def route(self, turn: Turn) -> None:
         """Decide on a whole turn. An unclear one goes to the policy's LLM first."""
         decision = self.consider(turn)
-        can_ask = self._floor.policy.llm and len(self._verdicts.tasks) < _MAX_PENDING_VERDICTS
+        can_ask = self._judge and len(self._verdicts.tasks) < _MAX_PENDING_VERDICTS
         if decision.action == "unsure" and can_ask:
             self._verdicts.create_task(self._ask_llm(turn))
         else:
@@ -101,19 +99,9 @@ class TurnRouter(rtc.EventEmitter[Literal["ruling", "left", "changed"]]):
 
     @log_exceptions(logger=logger)
     async def _ask_llm(self, turn: Turn) -> None:
-        model = self._floor.policy.llm
-        assert model
+        assert self._judge
         question = self.formatter.addressee_question(turn, self._floor.scene(self._listener.now_s))
-        verdict = Decision("listen", "the LLM does not say it was spoken to the agent")
-        try:
-            async with asyncio.timeout(_VERDICT_TIMEOUT_S):
-                once = APIConnectOptions(max_retry=0, timeout=_VERDICT_TIMEOUT_S)
-                reply = await model.chat(chat_ctx=question, conn_options=once).collect()
-            if word_keys(reply.text)[:1] == ["yes"]:
-                verdict = Decision("answer", "the LLM says it was spoken to the agent")
-        except Exception as error:  # Only its type is logged, as its message may quote the turn.
-            logger.warning("The floor's LLM gave no verdict: %s", type(error).__name__)
-            verdict = Decision("listen", "unclear, and the LLM gave no verdict")
+        verdict = await self._judge.decide(question)
         self._record(turn, self.consider(turn, verdict))
 
     def _record(self, turn: Turn, decision: Decision) -> None:

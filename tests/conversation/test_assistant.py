@@ -60,6 +60,43 @@ def test_the_offline_model_is_loaded_only_for_minutes(monkeypatch, directory, of
     private_server.assert_called_once_with(offline_model=offline_model)
 
 
+@pytest.mark.parametrize(
+    ("refuses", "efforts"), [(False, ["none", "none"]), (True, ["none", None, None])]
+)
+async def test_doubt_goes_to_the_llm_with_thinking_off(new_call, monkeypatch, refuses, efforts):
+    asked = []
+
+    async def judge(request):
+        asked.append((await request.json()).get("reasoning_effort"))
+        if refuses and asked[-1]:
+            return web.json_response({"error": {"message": "unknown option"}}, status=400)
+        chunk = {"id": "1", "choices": [{"index": 0, "delta": {"content": "Yes"}}]}
+        body = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
+        return web.Response(text=body, content_type="text/event-stream")
+
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", judge)
+    async with TestServer(app) as server:
+        monkeypatch.setattr("livekit_vibeasr.conversation.judge._TIMEOUT_S", 60)
+        monkeypatch.setenv("VIBEASR_LLM_URL", str(server.make_url("/v1")))
+        monkeypatch.setenv("VIBEASR_LLM_MODEL", "any")
+        floor = assistant.create_floor()
+        call = await new_call(floor).start()
+        for person in ("ana", "ben"):
+            assert await call.ask(person, "Nova explained the plan.") == f"Yes, {person.title()}."
+        await floor.llm.aclose()
+    assert asked == efforts
+
+
+def test_the_worker_takes_a_language_and_aliases(monkeypatch):
+    monkeypatch.setenv("VIBEASR_LLM_URL", "http://127.0.0.1:9/v1")
+    monkeypatch.setenv("VIBEASR_LLM_MODEL", "any")
+    monkeypatch.setenv("ASSISTANT_LANGUAGE", "de")
+    monkeypatch.setenv("ASSISTANT_ALIASES", "Frau Nova, Computer,")
+    floor = runpy.run_path(assistant.__file__)["create_floor"]()
+    assert (floor.names, floor.language) == (("Nova", "Frau Nova", "Computer"), "de")
+
+
 async def complete(request):
     last = (await request.json())["messages"][-1]
     function = {"name": "to_do_list", "arguments": '{"action": "add", "item": "milk"}'}

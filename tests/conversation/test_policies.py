@@ -78,11 +78,18 @@ async def test_a_short_word_answers_the_agents_question(new_call, reply, text, a
     assert (await call.decide("ana", text)).answers == answered
 
 
-UNCLEAR = "nova dinner reservations"
+UNCLEAR = "nova explained the difference"
 
 
 @pytest.mark.parametrize(
-    ("verdict", "answered"), [("Yes.", True), ("no", False), ("Unsure, yes?", False), ("", False)]
+    ("verdict", "answered"),
+    [
+        ("Yes.", True),
+        ("<think>No?</think> yes", True),
+        ("no", False),
+        ("Unsure, yes?", False),
+        ("", False),
+    ],
 )
 async def test_an_llm_settles_unclear_turns_and_only_those(new_call, verdict, answered):
     model = ScriptedLLM(lambda _: verdict)
@@ -166,6 +173,7 @@ async def test_a_failing_policy_listens_and_says_so(new_call, caplog, expects_er
         lambda: Addressed(" "),
         lambda: Addressed(["Nova"]),
         lambda: Addressed("Nova", follow_up_s=-1),
+        lambda: Addressed("Nova", language="German"),
         lambda: Host(""),
         lambda: Conversation(None, floor=OpenFloor),
         lambda: Conversation(None, floor=OpenFloor(), history_chars=0),

@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 from benchmarks import turn_taking
 from benchmarks.floor_delay import SCENARIOS
 from livekit_vibeasr import Addressed, Scene, Speaker, Turn
-from livekit_vibeasr.conversation.language import english
-from livekit_vibeasr.conversation.language.sentences import is_request, is_unfinished
-from livekit_vibeasr.conversation.language.words import split
+from livekit_vibeasr.conversation.language import only_calls
 from livekit_vibeasr.core.endpointing import MAX_TURN_CHARS
+from livekit_vibeasr.core.languages import every_language
 
 ANA = Speaker("ana", "Ana")
 
@@ -69,37 +68,84 @@ def test_a_person_with_the_agents_own_name_makes_it_unsure():
 
 
 @pytest.mark.parametrize(
-    ("text", "unfinished"),
+    "text",
     [
-        ("Send it to.", True),
-        ("What is the weather in", True),
-        ("I want the, uh", True),
-        ("What is it for", False),
-        ("Turn the lights on.", False),
-        ("Who is it from?", False),
-        ("Set a timer", False),
+        "Nova, apply the discount",
+        "Nova, focus on the budget",
+        "Nova, embed the chart",
+        "nova apply the discount",
+        "Nova focus on the budget.",
+        "Hallo Nova, was steht auf meiner Liste?",
+        "Nova, dis-moi l'heure",
+        "Nova, kun je dat opzoeken?",
+        "Nova, voisitko tarkistaa?",
+        "Нова, который час?",
+        "ノヴァさん、今何時？",
+        "노바야 지금 몇 시야",
+        "诺娃，现在几点？",
+        "Tell us a joke. Never",
     ],
 )
-def test_an_unfinished_sentence_is_told_from_its_last_words(text, unfinished):
-    assert is_unfinished(split(text)) == unfinished
+def test_a_name_that_is_set_off_is_a_call_in_any_language(text):
+    assert decide(text).answers
 
 
-VOCABULARY = st.sampled_from(sorted(english.EVERYDAY)) | st.sampled_from(
+@pytest.mark.parametrize(
+    ("text", "action"),
+    [
+        ("Nova said so.", "listen"),
+        ("Frag doch Nova.", "listen"),
+        ("노바가 틀렸어요.", "listen"),
+        ("Precisamos de uma sala nova.", "listen"),
+        ("カサノバ、見た？", "listen"),
+        ("you know ar are you planning to enter?", "unsure"),
+        ("Nova explained the difference.", "unsure"),
+        ("never focus on the budget.", "unsure"),
+        ("Nova reserva la sala.", "unsure"),
+        ("Nova heeft dat gisteren gezegd.", "unsure"),
+    ],
+)
+def test_only_certain_signs_rule_out_a_call_and_doubt_is_unsure(text, action):
+    assert decide(text).action == action
+
+
+@pytest.mark.parametrize(
+    ("text", "other", "answered"),
+    [
+        ("Und am Freitag?", "Ben", True),
+        ("Ja genau", "Ben", False),
+        ("No, it's on Friday.", "Ben", True),
+        ("Okay, that gives them two more days.", "Ben", False),
+        ("Mike, can you do that?", "Michael", False),
+        ("田中さん、どうですか？", "田中太郎", False),
+        ("田中さんにも送って。", "田中太郎", True),
+    ],
+)
+def test_a_follow_up_is_told_from_talk_to_the_others(text, other, answered):
+    assert decide(text, other=other, answered_s={"ana": 0.0}).answers == answered
+
+
+@pytest.mark.parametrize("text", ["Hey Nova", "Also, Nova,", "ねえノバさん", "노바야"])
+def test_a_bare_call_is_told_from_one_with_its_request(text):
+    assert only_calls(text, ["Nova"])
+    assert not only_calls(f"{text} stop", ["Nova"])
+
+
+VOCABULARY = st.sampled_from(sorted(every_language().common.words)) | st.sampled_from(
     ["Nova", "nova's", "Ben", "no va", ",", ".", "?", "and", "hey"]
 )
 
 
 @given(st.text() | st.lists(VOCABULARY, max_size=12).map(" ".join))
 def test_any_text_gets_a_decision(text):
-    is_unfinished(split(text))
+    only_calls(text, ["Nova"])
     assert decide(text, answered_s={"ana": 0.0}).reason
 
 
-@pytest.mark.parametrize("word", ["just ", "and ", "nova ", "okay "])
+@pytest.mark.parametrize("word", ["just ", "and ", "nova ", "okay ", "ノバ"])
 def test_a_recognisers_repetition_loop_gets_a_decision(word):
     text = "I'll " + word * (MAX_TURN_CHARS // len(word))
     assert decide(text, answered_s={"ana": 0.0}).reason
-    assert not is_request(split(text)[1:])
 
 
 def run_benchmark(monkeypatch, capsys, path):
@@ -113,6 +159,17 @@ def test_addressed_meets_its_targets_on_the_development_scenarios(monkeypatch, c
     rates = run_benchmark(monkeypatch, capsys, SCENARIOS)
     assert rates["false_answers"] <= 0.05
     assert rates["missed_answers"] <= 0.10
+
+
+@pytest.mark.parametrize("given", [True, False])
+def test_addressed_meets_its_targets_in_ten_languages_given_or_not(given):
+    scenarios = turn_taking.load(SCENARIOS.with_name("languages.jsonl"))
+    assert len({scenario.language for scenario in scenarios}) == 10
+    for scenario in scenarios:
+        scenario.language = scenario.language if given else None
+    rates = turn_taking.score(turn_taking.addressed, scenarios)
+    assert rates["false_answers"] <= 0.04
+    assert rates["missed_answers"] <= 0.06
 
 
 def test_the_benchmark_counts_mistakes_and_takes_an_answer_to_last_two_seconds(

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..language import english as en
-from ..language.words import split
+from ...core.languages import Phrases, language_of
+from ...core.text import word_keys
 from .policy import Turn
 
 DELAY_S = 1.0
@@ -29,8 +29,9 @@ class _AgentSpeech:
 class EchoGuard:
     """Remembers what the agent said lately and when, to compare each turn with it."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self._stop_or_name = en.STOPS | {word.text for name in names for word in split(name)}
+    def __init__(self, names: Iterable[str], language: str | None = None) -> None:
+        self._names = Phrases("_".join(_words(name)) for name in names)
+        self._language = language
         self._spoken: deque[_AgentSpeech] = deque(maxlen=8)
 
     def agent_spoke(self, text: str, at_s: float) -> None:
@@ -45,8 +46,10 @@ class EchoGuard:
             self._spoken[-1].end_s = min(self._spoken[-1].end_s, at_s)
 
     def is_echo(self, turn: Turn) -> bool:
-        heard = [word.text for word in split(turn.text)]
-        if turn.typed or (len(heard) == 1 and heard[0] in self._stop_or_name):
+        heard = _words(turn.text)
+        # Stop words and the agent's name get through, even if it has just said them itself.
+        urgent = (language_of(heard, self._language).stops, self._names)
+        if turn.typed or any(each.at_start(heard) == len(heard) for each in urgent):
             return False
         # A short turn after the agent has stopped is an answer: "Tea or coffee?" "Coffee."
         late_s = DELAY_S if len(heard) >= _OWN_WORDS else 0.0
@@ -55,14 +58,18 @@ class EchoGuard:
         ]
         if not during or turn.end_s > during[-1].end_s + DELAY_S:
             return False
-        said = _passage(heard, [word.text for speech in during for word in split(speech.text)])
+        said = _passage(heard, [word for speech in during for word in _words(speech.text)])
         matched = 0
         for tag, start, end, *_ in difflib.SequenceMatcher(None, heard, said, False).get_opcodes():
             if tag == "equal":
                 matched += end - start
-            elif end - start >= _OWN_WORDS or self._stop_or_name.intersection(heard[start:end]):
+            elif end - start >= _OWN_WORDS or any(each.within(heard[start:end]) for each in urgent):
                 return False
         return matched >= _MIN_MATCHED * len(heard)
+
+
+def _words(text: str) -> list[str]:
+    return [key.replace("'", "") for key in word_keys(text)]
 
 
 def _passage(heard: list[str], said: list[str]) -> list[str]:

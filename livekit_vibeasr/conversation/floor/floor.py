@@ -5,9 +5,8 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from ...core.endpointing import MAX_TURN_CHARS, may_resume
+from ...core.languages import is_backchannel
 from ...core.transcript import Speaker
-from ..language.sentences import is_backchannel
-from ..language.words import split
 from .echo import EchoGuard
 from .policy import Decision, FloorPolicy, Ruling, Scene, Turn
 
@@ -49,7 +48,7 @@ class Floor:
 
     def __init__(self, policy: FloorPolicy) -> None:
         self.policy = policy
-        self._echo = EchoGuard(policy.names)
+        self._echo = EchoGuard(policy.names, policy.language)
         self._replying = True
         self._waiting: list[Turn] = []
         self._people: dict[str, Speaker] = {}
@@ -197,7 +196,7 @@ class Floor:
             return Decision("listen", "the speaker's waiting request is full")
         busy = self.answering or earlier or self._agent.speaking
         during_reply = busy or turn.end_s < self._quiet_since_s - _EARLY_ANSWER_S
-        if during_reply and not turn.typed and is_backchannel(split(turn.text)):
+        if during_reply and not turn.typed and is_backchannel(turn.text):
             return Decision("listen", "a backchannel")
         return None
 

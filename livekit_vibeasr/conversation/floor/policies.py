@@ -1,19 +1,21 @@
 """The policies that come with the package."""
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from ...core.languages import is_backchannel, plain_words
 from ...core.transcript import Speaker
-from ..language import english as en
-from ..language import sentences
+from ..language import only_calls
 from ..language.mentions import uses
-from ..language.words import Words, split
+from ..language.passage import Passage
 from .policy import Decision, FloorPolicy, Ruling, Scene, Turn
 
 if TYPE_CHECKING:
     from livekit.agents.llm import LLM
 
-_HALTS = en.STOPS - {"no"}
+_LANGUAGE_CODE = re.compile(r"[a-zA-Z]{2,3}([-_]\w+)*")
+_FULL_NAME_UNSPACED = re.compile("[\u3400-\u9fff가-힣]{3,5}")
 
 
 class OpenFloor(FloorPolicy):
@@ -23,7 +25,9 @@ class OpenFloor(FloorPolicy):
         self.names = _checked(names)
 
     def decide(self, turn: Turn, scene: Scene) -> Decision:
-        if "called" in uses(split(turn.text), self.names, _names_around(turn, scene)):
+        if "called" in uses(
+            Passage.of(turn.text, self.names), self.names, _names_around(turn, scene)
+        ):
             return Decision("interrupt", "called by name")
         return Decision("answer" if scene.answering else "interrupt", "the floor is open")
 
@@ -50,90 +54,115 @@ class Addressed(FloorPolicy):
         aliases: Other names, and spellings that sound too different to be matched.
         follow_up_s: How long after an answer its person may go on without the name.
         llm: Asked about unclear turns. Without it they get no answer.
+        language: The code of the language that is mostly spoken, such as "de". It decides for
+            turns too short to show their own. Calls in other languages are still heard.
     """
 
     def __init__(
-        self, name: str, *aliases: str, follow_up_s: float = 10.0, llm: "LLM[Any] | None" = None
+        self,
+        name: str,
+        *aliases: str,
+        follow_up_s: float = 10.0,
+        llm: "LLM[Any] | None" = None,
+        language: str | None = None,
     ) -> None:
         if not follow_up_s >= 0:
             raise ValueError("follow_up_s must be 0 or more seconds")
+        if language is not None and not _LANGUAGE_CODE.fullmatch(language):
+            raise ValueError('language must be a code, such as "de" or "pt-BR"')
         self.names = _checked((name, *aliases))
         self.follow_up_s = follow_up_s
         self.llm = llm
+        self.language = language
 
     def decide(self, turn: Turn, scene: Scene) -> Decision:
         if turn.speaker.voice is None and all(p.id == turn.speaker.id for p in scene.people):
             return Decision("interrupt", "alone with the agent")
-        words = split(turn.text)
-        named = uses(words, self.names, _names_around(turn, scene))
+        said = self._read(turn)
+        named = uses(said, self.names, _names_around(turn, scene))
         if "called" in named:
-            if _answers_a_who_question(words, turn, scene):
+            if self._answers_a_who_question(turn, scene):
                 return Decision("unsure", "the name may answer someone's question")
             return Decision("interrupt", "called by name")
         if "mentioned" in named:
             return Decision("listen", "spoken about the agent")
-        follow_up = self._follow_up(words, turn, scene)
+        follow_up = self._follow_up(said, turn, scene)
         if named and not (follow_up and follow_up.answers):
             return Decision("unsure", "the name may have been called")
         return follow_up or Decision("listen", "not spoken to the agent")
 
-    def _follow_up(self, words: Words, turn: Turn, scene: Scene) -> Decision | None:
+    def _follow_up(self, said: Passage, turn: Turn, scene: Scene) -> Decision | None:
         answered_s = scene.answered_s.get(turn.speaker.id)
         if answered_s is None or turn.start_s - answered_s > self.follow_up_s:
             return None
-        others = uses(words, [*_names_around(turn, scene), *en.GROUPS], self.names)
+        around = _names_around(turn, scene)
+        others = uses(said, around, self.names)
         # "Who should do it?" "Ben."
-        if "called" in others and not (len(words) == 1 and _agent_asked(scene)):
+        gives_a_name = _agent_asked(scene) and only_calls(turn.text, around)
+        if ("called" in others or _calls_a_group(said)) and not gives_a_name:
             return Decision("listen", "spoken to someone else")
-        if "unclear" in others and not sentences.is_request(words):
+        if ("unclear" in others and not said.is_request()) or _may_be_a_nickname(said, around):
             return Decision("unsure", "may be spoken to someone else")
         since = _since_request(turn.speaker, scene)
         if scene.answering and scene.answering.id == turn.speaker.id:
-            if sentences.starts_with(sentences.after(words, en.LEAD_INS - _HALTS), _HALTS):
+            if _tells_to_stop(said):
                 return Decision("answer", "told to stop")
             # Talk among the others takes nothing from the person being answered.
             since = [ruling for ruling in since if self._draws_away(turn.speaker, ruling)]
         if any(ruling.turn.speaker.id == turn.speaker.id for ruling in since):
             return Decision("unsure", "has turned to someone else since the answer")
         asked = _agent_asked(scene) and not since
-        if sentences.is_backchannel(words) and not asked:
-            if since or not sentences.contains(words, en.CONSENT):
+        if is_backchannel(turn.text) and not asked:
+            if since or not said.table.consent.within(said.words):
                 return Decision("listen", "an acknowledgement")
-        elif _is_for_the_room(words) or (_draws_a_conclusion(words) and not asked):
+        elif said.table.asides.within(said.words) or (_is_a_remark(said) and not asked):
             return Decision("unsure", "may be spoken to the room")
-        if since and not self._resumes(words, turn, since):
+        if since and not self._resumes(said, turn, since):
             return Decision("unsure", "may be a reply to someone else")
         return Decision("answer", "a follow-up")
 
     def _draws_away(self, speaker: Speaker, ruling: Ruling) -> bool:
         if ruling.turn.speaker.id == speaker.id:
             return ruling.decision.action == "listen"
-        return "called" in uses(split(ruling.turn.text), _names_of(speaker), self.names)
+        return "called" in uses(self._read(ruling.turn), _names_of(speaker), self.names)
 
-    def _resumes(self, words: Words, turn: Turn, since: list[Ruling]) -> bool:
+    def _resumes(self, said: Passage, turn: Turn, since: list[Ruling]) -> bool:
         """Whether a turn goes back to the agent, though others have spoken in between."""
-        if any(self._draws_away(turn.speaker, ruling) for ruling in since):
+        if not said.is_request() or any(self._draws_away(turn.speaker, each) for each in since):
             return False
-        asked = sentences.is_question(split(since[-1].turn.text))
-        if asked or any(ruling.decision.answers for ruling in since):
-            rest = sentences.after(words, en.LEAD_INS - en.CONTINUATIONS)
-            return sentences.is_request(words) and bool(
-                sentences.starts_with(rest, en.CONTINUATIONS)
-            )
-        return sentences.is_request(words)
+        if self._read(since[-1].turn).is_request() or any(r.decision.answers for r in since):
+            rest = said.after(said.table.backchannels)
+            return said.table.continuations.at_start(rest.words) > 0
+        return True
+
+    def _read(self, turn: Turn) -> Passage:
+        return Passage.of(turn.text, self.names, self.language)
+
+    def _answers_a_who_question(self, turn: Turn, scene: Scene) -> bool:
+        """As in "Who takes the notes?" "Nova."."""
+        if not scene.recent or not only_calls(turn.text, self.names):
+            return False
+        last, said = scene.recent[-1], self._read(turn)
+        question = self._read(last.turn)
+        bare = said.mark != "?" and not said.table.hails.at_start(said.words)
+        asked = question.table.who.within(question.words) and not last.decision.answers
+        return bare and asked and turn.start_s - last.turn.end_s < 3.0
 
 
 def _checked(names: Iterable[str]) -> tuple[str, ...]:
     names = tuple(names)
-    if not all(isinstance(name, str) and split(name) for name in names):
+    if not all(isinstance(name, str) and plain_words(name) for name in names):
         raise ValueError('each of the agent\'s names must be a word or a few, such as "Nova"')
     return names
 
 
 def _names_of(person: Speaker) -> list[str]:
-    """Someone shown as "Dr. Ben Okafor" is called Ben, or Okafor."""
-    parts = [word.text for word in split(person.name[:80])[:4]]
-    return list({" ".join(parts), *(part for part in parts if len(part) > 2)})
+    """Someone shown as "Dr. Ben Okafor" is called Ben or Okafor, and "田中太郎" 田中 or 太郎."""
+    name = person.name[:80]
+    parts = [part for part in name.split()[:4] if len(part.strip(".")) > 2 or not part.isascii()]
+    if _FULL_NAME_UNSPACED.fullmatch(name):
+        parts += [name[:2], name[-2:]]
+    return list({name, *parts})
 
 
 def _names_around(turn: Turn, scene: Scene) -> list[str]:
@@ -146,7 +175,7 @@ def _since_request(speaker: Speaker, scene: Scene) -> list[Ruling]:
     for ruling in reversed(scene.recent):
         if ruling.turn.speaker.id == speaker.id and ruling.decision.answers:
             break
-        if not sentences.is_backchannel(split(ruling.turn.text)):
+        if not is_backchannel(ruling.turn.text):
             since.insert(0, ruling)
     return since
 
@@ -155,26 +184,37 @@ def _agent_asked(scene: Scene) -> bool:
     return scene.agent_said.rstrip().endswith(("?", "？"))
 
 
-def _is_for_the_room(words: Words) -> bool:
-    """As in "does anyone mind?" or "see, it says Friday"."""
-    rest = sentences.after(words, en.LEAD_INS | en.BACKCHANNELS | {"see"})
-    verb = sentences.after(rest[1:], en.ADVERBS)
-    reports = bool(verb) and rest[0].text in ("it", "she", "he") and verb[0].text in en.REPORTING
-    return reports or sentences.contains(words, en.TO_THE_ROOM)
+def _tells_to_stop(said: Passage) -> bool:
+    """As in "okay, stop". Some stop words, such as "wait", are lead-ins too."""
+    num_leading = len(said) - len(said.after(said.table.lead_ins))
+    return any(said.table.stops.at_start(said[n : n + 8].words) for n in range(num_leading + 1))
 
 
-def _draws_a_conclusion(words: Words) -> bool:
-    """As in "okay, I'll call them", but not "I'll take the first"."""
-    rest = sentences.after(words, en.LEAD_INS | en.BACKCHANNELS)
-    size = sentences.starts_with(rest, en.CONCLUSIONS)
-    chooses = sentences.starts_with(rest[size:], en.CHOOSING)
-    return bool(size) and not chooses and not sentences.is_request(words)
+def _calls_a_group(said: Passage) -> bool:
+    """As in "right, everyone, let's go" or "王经理，你看呢", but not "yes, to everyone"."""
+    clauses = said.split(",.?")
+    for clause in clauses if len(clauses) > 1 else ():
+        words = clause.after(said.table.lead_ins).words
+        size = said.table.groups.at_end(words)
+        is_object = clause.opens_request() or said.table.before_mention.at_end(words[:-size])
+        if size and len(words) <= size + 3 and not is_object:
+            return True
+    return False
 
 
-def _answers_a_who_question(words: Words, turn: Turn, scene: Scene) -> bool:
-    """As in "Who takes the notes?" "Nova."."""
-    if len(words) > 1 or words[0].mark == "?" or not scene.recent:
+def _may_be_a_nickname(said: Passage, names: list[str]) -> bool:
+    """As in "Mike, can you?" when a Michael is present."""
+    first = said[:1]
+    unknown = first.mark == "," and first.words[0] not in said.table.common.words
+    alike = unknown and any(name.casefold()[:1] == first.words[0][:1] for name in names)
+    return alike and (said[1:].opens_request() or said.mark == "?")
+
+
+def _is_a_remark(said: Passage) -> bool:
+    """As in "okay, I'll call them", but not "I'll take the first" or "no, it's on Friday"."""
+    table, words = said.table, said.words
+    if said.is_request() or table.choosing.within(words) or table.denials.at_start(words):
         return False
-    last = scene.recent[-1]
-    asked = sentences.contains(split(last.turn.text), frozenset({"who", "who's", "called", "name"}))
-    return asked and not last.decision.answers and turn.start_s - last.turn.end_s < 3.0
+    rest = said.after(table.backchannels)
+    satisfied = len(rest) < len(said) and not table.consent.at_start(words)
+    return table.conclusions.within(words) or (satisfied and len(rest) > 3)

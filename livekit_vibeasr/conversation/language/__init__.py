@@ -1,23 +1,17 @@
-"""What the words of a turn show: who is called, and whether the sentence is over."""
+"""Who a turn calls, in any language. The words that the rules need are in `core.languages`."""
 
 from collections.abc import Iterable
 
-from . import english as en
-from . import sentences
-from .mentions import matches
-from .words import split
-
-
-def sounds_unfinished(text: str, names: Iterable[str]) -> bool:
-    """Whether the speaker seems about to go on. `names` are the agent's."""
-    words = split(text)
-    if sentences.is_backchannel(words):
-        return all(word.text in en.HESITATIONS for word in words)
-    return only_calls(text, names) or sentences.is_unfinished(words)
+from .names import find_names
+from .passage import Passage
 
 
 def only_calls(text: str, names: Iterable[str]) -> bool:
-    words = split(text)
-    # "Hey Nova" is followed by a breath, and then the request.
-    rest = sentences.after(words, en.GREETINGS | en.HESITATIONS | {"so", "and"})
-    return any(m.end - m.start == len(rest) for m in matches(rest[:4], names))
+    """Whether the text is just "Hey Nova", which a breath and then the request will follow."""
+    passage = Passage.of(text, names)
+    table = passage.table
+    for match in find_names(passage[:16], names):
+        before, after = passage.words[: match.start], passage.words[match.end :]
+        if not (match.inflected or table.hails.strip(before) or table.honorifics.strip(after)):
+            return True
+    return False

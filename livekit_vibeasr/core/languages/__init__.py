@@ -43,25 +43,30 @@ class Phrases:
         """Whether the word is listed itself, not just its ending."""
         return (word,) in self._phrases
 
-    def at_start(self, words: Sequence[str]) -> int:
+    def at_start(self, words: Sequence[str], endings: bool = True) -> int:
         """Return the number of words in the longest entry that opens `words`, or 0."""
-        return self._longest(tuple(words[:n]) for n in range(_LONGEST_PHRASE, 0, -1))
+        return self._longest((tuple(words[:n]) for n in range(_LONGEST_PHRASE, 0, -1)), endings)
 
-    def at_end(self, words: Sequence[str]) -> int:
-        return self._longest(tuple(words[-n:]) for n in range(_LONGEST_PHRASE, 0, -1))
+    def at_end(self, words: Sequence[str], endings: bool = True) -> int:
+        return self._longest((tuple(words[-n:]) for n in range(_LONGEST_PHRASE, 0, -1)), endings)
+
+    def ending(self, word: str) -> list[str]:
+        """Return the one-word entries that are joined to the end of a longer word."""
+        return [word[n:] for n in range(max(1, len(word) - 4), len(word)) if word[n:] in self]
 
     def within(self, words: Sequence[str]) -> bool:
         return any(self.at_start(words[n : n + _LONGEST_PHRASE]) for n in range(len(words)))
 
-    def strip(self, words: Sequence[str]) -> Sequence[str]:
+    def strip(self, words: Sequence[str], endings: bool = True) -> Sequence[str]:
         """Return `words` without the entries that open it."""
-        while size := self.at_start(words):
+        while size := self.at_start(words, endings):
             words = words[size:]
         return words
 
-    def _longest(self, spans: Iterable[tuple[str, ...]]) -> int:
+    def _longest(self, spans: Iterable[tuple[str, ...]], endings: bool) -> int:
+        suffixes = self._endings if endings else ()
         for span in spans:
-            if span in self._phrases or (len(span) == 1 and span[0].endswith(self._endings)):
+            if span in self._phrases or (len(span) == 1 and span[0].endswith(suffixes)):
                 return len(span)
         return 0
 
@@ -74,23 +79,29 @@ class Language:
         hesitations: "Um".
         backchannels: They only show attention: "I see". Hesitations and consent count too.
         consent: "Yes".
+        denials: "No".
         stops: They tell the agent to stop.
         greetings: They make a call of the name that follows: "hey".
-        lead_ins: They may come before a call: "so". Greetings and backchannels count too.
+        hails: After them and a name, the request is still to come: "so". Greetings count too.
+        lead_ins: They may come before a call: "thanks". Hails and backchannels count too.
         never_last: They leave a sentence open: "the".
         seldom_last: They leave it open unless it is a question: "to".
         last: They can end a sentence, so a name after them is no part of it: "it".
         requests: They open a question or a command: "what", "remind".
         asking: They show a request wherever they stand: "please", "can you".
+        asking_last: They show a request at its end, as "て" does in Japanese.
         openers: They open some other clause: "I".
         before_mention: A name after them is talked about: "ask", "with".
         after_mention: So is a name before them: "said".
+        ambiguous: After a name, only a comma tells a command from a statement: "put".
         cases: So is a name with one of these endings.
         honorifics: They may follow a name that is called, or be joined to it.
         quoting: What follows them is quoted: "just say".
-        groups: People call each other so: "guys".
+        roles: A name after them says which one is meant: "assistant".
+        groups: People call each other so, without a name or after one: "guys", "さん".
         asides: They show that a turn is for the other people: "does anyone".
-        conclusions: After an answer, they open a remark to the others: "looks like".
+        conclusions: After an answer, they mark a remark to the others: "looks like".
+        choosing: They tell the agent a choice or a correction, and so are no such remark.
         continuations: They take up an earlier request: "what about".
         who: They ask for a name.
         common: Other frequent words. They help to tell the language, and are no misheard name.
@@ -99,23 +110,29 @@ class Language:
     hesitations: Phrases
     backchannels: Phrases
     consent: Phrases
+    denials: Phrases
     stops: Phrases
     greetings: Phrases
+    hails: Phrases
     lead_ins: Phrases
     never_last: Phrases
     seldom_last: Phrases
     last: Phrases
     requests: Phrases
     asking: Phrases
+    asking_last: Phrases
     openers: Phrases
     before_mention: Phrases
     after_mention: Phrases
+    ambiguous: Phrases
     cases: Phrases
     honorifics: Phrases
     quoting: Phrases
+    roles: Phrases
     groups: Phrases
     asides: Phrases
     conclusions: Phrases
+    choosing: Phrases
     continuations: Phrases
     who: Phrases
     common: Phrases
@@ -123,7 +140,8 @@ class Language:
 
 _ALSO_HOLDS = {
     "backchannels": ("hesitations", "consent"),
-    "lead_ins": ("hesitations", "consent", "backchannels", "greetings"),
+    "hails": ("hesitations", "greetings"),
+    "lead_ins": ("hesitations", "consent", "denials", "backchannels", "greetings", "hails"),
     "never_last": ("hesitations",),
     "common": tuple(field.name for field in fields(Language) if field.name != "cases"),
 }

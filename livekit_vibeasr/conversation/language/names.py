@@ -1,0 +1,157 @@
+"""Finds names by their sound, since a recogniser spells a name by ear and in any script."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from anyascii import anyascii
+
+from ...core.languages import plain_words
+from ...core.text import UNSPACED
+from .passage import Passage
+
+SAME = 0.1
+"""The distance of another spelling of the same sounds, such as "Novah" or "ノバ" for "Nova"."""
+
+CLOSE = 0.6
+"""One vowel or one related consonant apart, such as "Noba"."""
+
+SYLLABIC = re.compile(f"[{UNSPACED}가-힣]")
+
+_LONGEST_UNSPACED = 8
+_UNSPACED = re.compile(f"[{UNSPACED}ー]")
+_KATAKANA = re.compile("[ァ-ヺー]")
+_VOWELS = "aeiou"
+_RELATED = ("bvfp", "vw", "dt", "mn", "kg", "sj", "lr")
+_SPELLINGS = (
+    (r"^kn", "n"),
+    (r"^wr", "r"),
+    (r"ph", "f"),
+    (r"gh(?![aeiou])", ""),
+    (r"dzh|d?g(?=e)", "j"),
+    (r"c(?=[eiy])|z", "s"),
+    (r"ch|ck|c|q", "k"),
+    (r"x", "ks"),
+    (r"e?au|aw(?![aeiou])|ow$|oe$|ow(?![aeiou])", "o"),
+    (r"(?<=[aeiou])h(?![aeiou])|(?<=[^aeiou])h", ""),
+    (r"a[iy](?=[^aeiou])", "a"),
+    (r"ee|ea(?!$)|ie$|ey$|y", "i"),
+    (r"oo|ou|ew|ue$", "u"),
+    (r"(?<=...)[eaou]r$", "a"),
+    (r"(?<=..[^aeiou])e$", ""),
+    (r"(.)\1", r"\1"),
+)
+_SYLLABLES = (
+    (r"[vwfp]", "b"),
+    (r"l", "r"),
+    (r"ji(?=[aeou])|j", "s"),
+    (r"g", "k"),
+    (r"d", "t"),
+    (r"(?<=...)eu$|(?<=[^aeiou])eu|(?<=[bks])u|(?<=t)o(?=r|$)|(?<=..s)i$", ""),
+    (r"(.)\1", r"\1"),
+    (r"(?<=[aeiou])r(?=[^aeiou])", ""),
+)
+"""Chinese, Japanese and Korean merge these consonants in a foreign name, and add these vowels."""
+
+
+@dataclass(frozen=True)
+class NameMatch:
+    """`passage[start:end]` sounds like a name.
+
+    Attributes:
+        inflected: It has a case ending, so it is a part of its sentence.
+    """
+
+    distance: float
+    start: int
+    end: int
+    inflected: bool
+
+
+def find_names(passage: Passage, names: Iterable[str]) -> Iterator[NameMatch]:
+    """Yield the best readings that do not overlap. A name may be split in two: "no va"."""
+    candidates = [
+        match
+        for name in map(plain_words, names)
+        for start in range(len(passage) if name else 0)
+        for match in _readings(passage, start, name)
+    ]
+    taken: set[int] = set()
+    for match in sorted(candidates, key=lambda match: (match.distance, match.start - match.end)):
+        if taken.isdisjoint(span := range(match.start, match.end)):
+            taken.update(span)
+            yield match
+
+
+def _readings(passage: Passage, start: int, name: list[str]) -> Iterator[NameMatch]:
+    items, table, spelling = passage.items, passage.table, "".join(name)
+    unspaced = bool(_UNSPACED.match(items[start].text))
+    longest = max(len(name) + 1, _LONGEST_UNSPACED * unspaced)
+    heard = ""
+    for end in range(start + 1, min(start + longest, len(items)) + 1):
+        heard += items[end - 1].text
+        runs_on = _splits_katakana(passage, end) and not (heard == spelling and end - start > 2)
+        if runs_on or _splits_katakana(passage, start):
+            continue
+        # In a script without spaces, too many runs of characters sound a little like any name.
+        bounded = (not start or items[start - 1].mark) and (items[end - 1].mark or not items[end:])
+        broken = any(item.mark for item in items[start : end - 1])
+        limit = CLOSE if end - start > len(name) and not unspaced else float("inf")
+        limit = SAME if broken or (unspaced and not bounded) else limit
+        for ending in ("", *table.honorifics.ending(heard), *table.cases.ending(heard)):
+            distance = _distance(heard.removesuffix(ending), spelling)
+            if distance is not None and distance <= limit:
+                yield NameMatch(distance, start, end, ending in table.cases)
+
+
+def _splits_katakana(passage: Passage, at: int) -> bool:
+    """A run of katakana is one word: "カサノバ" does not name "ノバ"."""
+    pair = passage.items[max(0, at - 1) : at + 1]
+    joined = len(pair) == 2 and not pair[0].mark
+    hailed = joined and passage.table.hails.at_end(passage[max(0, at - 6) : at].words)
+    return joined and not hailed and all(_KATAKANA.match(item.text) for item in pair)
+
+
+@functools.lru_cache(maxsize=8192)
+def _distance(heard: str, name: str) -> float | None:
+    """Return 0 for the same spelling, more for less alike, and None for a different word."""
+    if heard == name:
+        return 0.0
+    syllabic = [bool(SYLLABIC.search(spelling)) for spelling in (heard, name)]
+    ours, theirs = (_sounds(each, foreign=sum(syllabic) == 1) for each in (name, heard))
+    limit = 1.6 if len(ours) >= 6 else 1.0 if len(ours) >= 4 else 0.5
+    if not (ours and theirs) or abs(len(ours) - len(theirs)) > 2:
+        return None
+    cost = _edit_cost(ours, theirs)
+    return max(cost, SAME) if cost <= (0.5 if all(syllabic) else limit) else None
+
+
+@functools.lru_cache(maxsize=8192)
+def _sounds(spelling: str, foreign: bool) -> str:
+    spelling = anyascii(spelling.replace("ッ", "")).lower().replace("'", "")
+    for pattern, sound in _SPELLINGS + (_SYLLABLES if foreign else ()):
+        spelling = re.sub(pattern, sound, spelling)
+    return spelling
+
+
+def _edit_cost(ours: str, theirs: str) -> float:
+    row = [0.0]
+    for sound in theirs:
+        row.append(row[-1] + _weight(sound))
+    for our in ours:
+        above, row = row, [row[0] + _weight(our)]
+        for n, their in enumerate(theirs):
+            swapped = above[n] + _swap_cost(our, their)
+            row.append(min(swapped, above[n + 1] + _weight(our), row[n] + _weight(their)))
+    return row[-1]
+
+
+def _weight(sound: str) -> float:
+    return 0.5 if sound in _VOWELS or sound == "h" else 1.0
+
+
+def _swap_cost(our: str, their: str) -> float:
+    if our == their:
+        return 0.0
+    return 0.5 if any(our in kin and their in kin for kin in (_VOWELS, *_RELATED)) else 1.0
