@@ -1,21 +1,22 @@
-"""What an LLM is shown: each turn as a labelled line, in a context of bounded size."""
+"""What an LLM is shown: each turn as a labelled line, with the words quoted."""
 
+import contextlib
 import json
 import re
 import unicodedata
-from collections import deque
+from collections.abc import Callable
 
-from livekit.agents import Agent, llm
+from livekit.agents import llm
 
 from ..core.transcript import Speaker
 from .floor.policy import Scene, Turn
 
 _MAX_NAME = 40
 _QUOTE_LOOKALIKES = str.maketrans(dict.fromkeys("“”„‟＂″", '"'))
-_MAX_PENDING = 500
+_MARKUP = str.maketrans({"<": r"\u003c", "[": r"\u005b"})
+"""Servers turn text such as <|im_end|> and [INST] into the tokens that end a message."""
 
-_TRIM_TO = 0.75
-"""Trimming in steps keeps the prompt's start, and so the LLM's cache, valid in between."""
+_LINE = re.compile(r'((?:\[overheard\] )?[^:"\n]+:) ("(?:[^"\\]|\\.)*")')
 
 _ADDRESSEE_INSTRUCTIONS = """\
 Several people are in a call with a voice assistant{called}. You get the latest turns, as a \
@@ -48,18 +49,21 @@ class TurnFormatter:
         return f"{name} #{place + 1}" if place else name
 
     def request(self, turn: Turn) -> str:
-        text = "\n".join(turn.text.translate(_QUOTE_LOOKALIKES).splitlines())
-        return f"{self.label(turn.speaker)}: {json.dumps(text, ensure_ascii=False)}"
+        return f"{self.label(turn.speaker)}: {quote(turn.text)}"
 
     def overheard(self, turn: Turn) -> str:
         return f"[overheard] {self.request(turn)}"
 
-    def addressee_question(self, turn: Turn, scene: Scene) -> llm.ChatContext:
+    def addressee_question(
+        self, turn: Turn, scene: Scene, may_keep: Callable[[Turn], bool] = lambda _: True
+    ) -> llm.ChatContext:
         """Return a prompt that asks whether an unclear turn was spoken to the agent."""
         evidence = [f"Present: {', '.join(map(self.label, scene.people))}"]
-        for each in scene.recent[-6:]:
+        recent = [each for each in scene.recent if may_keep(each.turn)]
+        for each in recent[-6:]:
             evidence.append((self.request if each.decision.answers else self.overheard)(each.turn))
-        evidence.append(f"The assistant last said: {scene.agent_said[-300:]!r}")
+        if len(recent) == len(scene.recent):  # Otherwise it may quote someone who has opted out.
+            evidence.append(f"The assistant last said: {quote(scene.agent_said[-300:])}")
         evidence.append(f"Last turn: {self.request(turn)}")
         prompt = llm.ChatContext()
         instructions = _ADDRESSEE_INSTRUCTIONS.format(called=self._called)
@@ -68,52 +72,19 @@ class TurnFormatter:
         return prompt
 
 
-class ContextWindow:
-    """Adds overheard lines to an agent's chat context, and trims that to `max_chars`."""
+def quote(text: str) -> str:
+    """Return the text as a JSON string, which can end neither its line nor its message."""
+    text = "\n".join(text.translate(_QUOTE_LOOKALIKES).splitlines())
+    return json.dumps(text, ensure_ascii=False).translate(_MARKUP)
 
-    def __init__(self, max_chars: int) -> None:
-        self._max_chars = max_chars
-        self._pending: deque[llm.ChatMessage] = deque(maxlen=_MAX_PENDING)
 
-    def add(self, line: str) -> llm.ChatMessage:
-        """Keep a line for the next `update`."""
-        self._pending.append(llm.ChatMessage(role="user", content=[line]))
-        return self._pending[-1]
-
-    async def update(self, agent: Agent) -> None:
-        """This must not yield to the event loop, or it could overwrite what the session adds."""
-        too_long = sum(map(_size, agent.chat_ctx.items)) > self._max_chars
-        if not (self._pending or too_long):
-            return
-        context = agent.chat_ctx.copy()
-        context.insert(list(self._pending))
-        self._pending.clear()
-        if sum(map(_size, context.items)) > self._max_chars:
-            context = self._trimmed(context)
-        await agent.update_chat_ctx(context, exclude_invalid_function_calls=False)
-
-    def _trimmed(self, context: llm.ChatContext) -> llm.ChatContext:
-        room, count = _TRIM_TO * self._max_chars, 0
-        for item in reversed(context.items):
-            room -= _size(item)
-            if room < 0:
-                break
-            count += 1
-        kept = {item.id for item in context.copy().truncate(max_items=count).items}
-        return llm.ChatContext([i for i in context.items if i.id in kept or _is_instruction(i)])
+def spoken_words(line: str) -> tuple[str, str]:
+    """Take a formatted line apart, as ("Ana:", "Hello."). Other text gets an empty prefix."""
+    if match := _LINE.match(line):
+        with contextlib.suppress(ValueError):
+            return match[1], json.loads(match[2])
+    return "", line
 
 
 def _key(name: str) -> str:
     return re.sub(r"[\W_]", "", name).casefold()
-
-
-def _is_instruction(item: llm.ChatItem) -> bool:
-    return item.type == "message" and item.role in ("system", "developer")
-
-
-def _size(item: llm.ChatItem) -> int:
-    if item.type == "message":
-        return 0 if _is_instruction(item) else len(item.raw_text_content or "")
-    if item.type == "function_call":
-        return len(item.name) + len(item.arguments)
-    return len(item.output) if item.type == "function_call_output" else 0

@@ -2,30 +2,38 @@
 
 import asyncio
 import contextlib
-import logging
 from collections import defaultdict
 from typing import Any, Literal
 
 from livekit import rtc
-from livekit.agents import Agent, AgentSession, RunContext, RunResult, ToolError, get_job_context
+from livekit.agents import (
+    NOT_GIVEN,
+    Agent,
+    AgentSession,
+    NotGivenOr,
+    RunContext,
+    RunResult,
+    ToolError,
+    get_job_context,
+    llm,
+)
 from livekit.agents.metrics import STTMetrics
 from livekit.agents.types import TOPIC_CHAT
-from livekit.agents.utils import aio, log_exceptions
 from livekit.agents.voice import SpeechHandle
 
-from ..core.endpointing import MAX_TURN_CHARS
 from ..core.transcript import Speaker, Utterance
 from ..room.listener import RoomListener
 from ..room.synchronizer import Feed
 from . import settings
-from .chat_context import ContextWindow
+from .chat import RoomChat
 from .dispatcher import TurnDispatcher
 from .floor.floor import Floor
 from .floor.policy import FloorPolicy, Ruling, Turn
 from .floor_stt import FloorSTT
+from .guard import LLMGuard, apology_in
+from .memory.budget import Budget
+from .memory.memory import MeetingMemory
 from .router import TurnRouter
-
-logger = logging.getLogger(__name__)
 
 CONSOLE_USER = Speaker("console", "User")
 """Whoever speaks into the session's own audio input."""
@@ -37,24 +45,37 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
     Args:
         listener: It may serve others too, such as a `NoteTaker`.
         floor: Which turns get an answer.
-        history_chars: The most text that the agent remembers, besides its instructions.
+        history_chars: The most that a request holds of what came before, summary included.
+        context_tokens: The LLM's context. If given, no request exceeds seven eighths of it.
+        summary_llm: Writes the running summary. By default the agent's LLM does. None is for none.
+        apology: Said when the LLM fails. By default it is in the policy's or the STT's language.
 
     Attributes:
         stt: Pass it to the `AgentSession`.
+        search_transcript: A tool for an agent, which searches what was said in this meeting.
     """
 
     def __init__(
-        self, listener: RoomListener, *, floor: FloorPolicy, history_chars: int = 24_000
+        self,
+        listener: RoomListener,
+        *,
+        floor: FloorPolicy,
+        history_chars: int = 24_000,
+        context_tokens: int | None = None,
+        summary_llm: NotGivenOr[llm.LLM[Any] | None] = NOT_GIVEN,
+        apology: str | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(floor, FloorPolicy):
             raise TypeError('floor must be a FloorPolicy, such as vibeasr.Addressed("Nova")')
-        if not history_chars > 0:
-            raise ValueError("history_chars must be positive")
         self.listener = listener
         self.stt = FloorSTT(listener, self._hear_session_audio)
         self._floor = Floor(floor)
-        self._context = ContextWindow(history_chars)
+        budget = Budget(history_chars, context_tokens)
+        self._memory = MeetingMemory(listener, floor.names, self._requester, budget, summary_llm)
+        self.search_transcript = self._memory.search_tool
+        self._apology = apology or apology_in(floor.language or listener.stt.options.language)
+        self._chat = RoomChat(listener, self._hear_typed)
         self._states: dict[str, dict[str, Any]] = defaultdict(dict)
         self._listening_since_s: float | None = float("-inf")
         self._router: TurnRouter | None = None
@@ -75,6 +96,7 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
         if self._dispatcher or self._closing or session.agent_state != "initializing":
             raise RuntimeError("a Conversation starts its session itself, and only once")
         settings.check_agent(session, self.stt, agent)
+        self._memory.budget.check(agent, session.tools)
         room_options, hears_chat = settings.room_options(options)
         detector = settings.take_turn_detector(session)
         self.listener.detect_turns(detector or self.listener.stt.options.turn_detector)
@@ -87,7 +109,7 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
             # A session host would send every participant each tool's arguments and results.
             options = {"session_host": False, **options, "room": room, "room_options": room_options}
             if hears_chat:
-                self._join_chat(room)
+                self._chat.join(room)
         dispatcher = self._bind(session)
         try:
             result: RunResult[Any] | None = await session.start(agent, **options)
@@ -138,11 +160,8 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
             raise ToolError("This person has left, so the message was not sent.")
 
     def hear_text(self, identity: str, text: str) -> None:
-        """Take typed words as a turn, if the listener hears that participant."""
-        speaker = next((s for s in self.listener.speakers if s.identity == identity), None)
-        if speaker and text.strip() and self.listening and self._router and not self._closing:
-            now_s = self.listener.now_s
-            self._router.route(Turn(speaker, text.strip(), now_s, now_s, typed=True))
+        """Take typed words as a turn, if the listener hears that participant, or as "/optout"."""
+        self._chat.take(identity, text)
 
     @property
     def listening(self) -> bool:
@@ -175,42 +194,29 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
             return in_time and session.input.audio_enabled
 
         router = self._router = TurnRouter(self.listener, self._floor, hears)
+        self._memory.attach(session, router.formatter)
+        guard = LLMGuard(session, self._memory.fit, self._apology)
         self._dispatcher = TurnDispatcher(
-            session, self.listener, self._floor, router, self.stt, self._context
+            session, self.listener, self._floor, router, self.stt, self._memory
         )
         router.on("ruling", self._on_ruling)
         session.on("close", self._begin_closing)
+        session.on("close", guard.close)
         self.listener.on("closed", self._begin_closing)
         self.listener.on("metrics_collected", self._on_metrics)
+        self._cleanup.push_async_callback(self._chat.aclose)
+        self._cleanup.push_async_callback(self._memory.aclose)
         self._cleanup.push_async_callback(self._dispatcher.aclose)
         self._cleanup.push_async_callback(router.aclose)
         self._cleanup.callback(self.listener.off, "closed", self._begin_closing)
         self._cleanup.callback(self.listener.off, "metrics_collected", self._on_metrics)
         return self._dispatcher
 
-    def _join_chat(self, room: rtc.Room) -> None:
-        """Hear everyone's chat messages. The session's own handler would hear one participant's."""
-        readers = aio.TaskSet()
-
-        def on_message(reader: rtc.TextStreamReader, identity: str) -> None:
-            readers.create_task(self._read_message(reader, identity))
-
-        try:
-            room.register_text_stream_handler(TOPIC_CHAT, on_message)
-        except ValueError:
-            raise ValueError(
-                "the room's chat has a handler already: pass RoomOptions(text_input=False), "
-                "and call conversation.hear_text() from it"
-            ) from None
-        self._cleanup.push_async_callback(lambda: aio.cancel_and_wait(*readers.tasks))
-        self._cleanup.callback(room.unregister_text_stream_handler, TOPIC_CHAT)
-
-    @log_exceptions(logger=logger)
-    async def _read_message(self, reader: rtc.TextStreamReader, identity: str) -> None:
-        text = ""
-        async for piece in reader:
-            text = (text + piece)[: 2 * MAX_TURN_CHARS]
-        self.hear_text(identity, text)
+    def _hear_typed(self, identity: str, text: str) -> None:
+        speaker = next((s for s in self.listener.speakers if s.identity == identity), None)
+        if speaker and text.strip() and self.listening and self._router and not self._closing:
+            now_s = self.listener.now_s
+            self._router.route(Turn(speaker, text.strip(), now_s, now_s, typed=True))
 
     def _on_ruling(self, ruling: Ruling) -> None:
         # Deferred, so that a callback which fails or calls `set_replying` finds the work done.

@@ -12,11 +12,11 @@ from livekit.agents.utils import aio, log_exceptions
 from ..core.endpointing import may_resume
 from ..core.text import tokenize
 from ..room.listener import RoomListener
-from .chat_context import ContextWindow
 from .floor.floor import MAX_WAIT_S, AgentStatus, Floor
 from .floor.policy import Decision, Ruling, Turn
 from .floor.turns import PartialTurn
 from .floor_stt import FloorSTT
+from .memory.memory import MeetingMemory
 from .recall import RequestRecall
 from .replies import ReplyTracker
 from .router import TurnRouter
@@ -40,16 +40,16 @@ class TurnDispatcher:
         floor: Floor,
         router: TurnRouter,
         floor_stt: FloorSTT,
-        context: ContextWindow,
+        memory: MeetingMemory,
     ) -> None:
         self._session = session
         self._listener = listener
         self._floor = floor
         self._router = router
         self._stt = floor_stt
-        self._context = context
+        self._memory = memory
         self.replies = ReplyTracker(session, floor_stt, self._on_session_changed)
-        self._recall = RequestRecall(session, floor)
+        self._recall = RequestRecall(session, floor, memory)
         self._wake = asyncio.Event()
         self._received = asyncio.Event()
         self._tasks = aio.TaskSet()
@@ -108,7 +108,7 @@ class TurnDispatcher:
         self.replies.set_paused(any(self._interrupts(*request) for request in requests))
         # Overheard words are held back during an answer, so that they cannot steer its tools.
         if not (self._floor.answering or self.replies.handing_off):
-            await self._context.update(self._session.current_agent)
+            await self._memory.update(self._session.current_agent)
         await self._recall.forget_recalled()
         being_spoken += filter(self._router.may_go_on, self._floor.waiting)
         if self._delivering or self.replies.busy:
@@ -121,6 +121,7 @@ class TurnDispatcher:
                 # A timer inherits the requester of the task that sets it, and this task has none.
                 # So a reply to the "away" event does not act for whoever spoke last.
                 self._session.reset_away_timer()
+            self._memory.summarise(self._session.current_agent)
             self._preview(requests[0][0] if requests else None)
 
     def _recall_if_resumed(self, being_spoken: list[Turn]) -> None:
@@ -211,8 +212,7 @@ class TurnDispatcher:
             self._recall_if_resumed([ruling.turn])
             self.stop_reply()
         elif ruling.decision.action in ("listen", "unsure"):
-            line = self._router.formatter.overheard(ruling.turn)
-            self._session.history.insert(self._context.add(line))
+            self._memory.overhear(ruling.turn)
 
     def _on_left(self, identity: str) -> None:
         if self._floor.answering and self._floor.answering.identity == identity:

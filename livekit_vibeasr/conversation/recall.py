@@ -12,6 +12,7 @@ from livekit.agents import AgentSession, voice
 
 from .floor.floor import Floor
 from .floor.policy import Turn
+from .memory.memory import MeetingMemory
 
 
 @dataclass
@@ -32,8 +33,9 @@ class _Delivery:
 class RequestRecall:
     """Follows the spoken request that a session is answering, and undoes it if it is recalled."""
 
-    def __init__(self, session: AgentSession[Any], floor: Floor) -> None:
+    def __init__(self, session: AgentSession[Any], floor: Floor, memory: MeetingMemory) -> None:
         self._session = session
+        self._memory = memory
         self._floor = floor
         self._delivery: _Delivery | None = None
         self._reply: voice.SpeechHandle | None = None
@@ -73,6 +75,7 @@ class RequestRecall:
         """Remove the messages of recalled requests, which are about to be given again."""
         while self._stale_ids:
             stale_id, agent = self._stale_ids.pop(), self._session.current_agent
+            self._memory.retract(stale_id)
             context = agent.chat_ctx.copy()
             for each in self._session.history, context:
                 if each.get_by_id(stale_id):

@@ -74,7 +74,7 @@ class TurnRouter(rtc.EventEmitter[Literal["ruling", "left", "changed"]]):
         """Decide on a whole turn. An unclear one goes to the policy's LLM first."""
         decision = self.consider(turn)
         can_ask = self._judge and len(self._verdicts.tasks) < _MAX_PENDING_VERDICTS
-        if decision.action == "unsure" and can_ask:
+        if decision.action == "unsure" and can_ask and self._may_keep(turn):
             self._verdicts.create_task(self._ask_llm(turn))
         else:
             self._record(turn, decision)
@@ -100,9 +100,13 @@ class TurnRouter(rtc.EventEmitter[Literal["ruling", "left", "changed"]]):
     @log_exceptions(logger=logger)
     async def _ask_llm(self, turn: Turn) -> None:
         assert self._judge
-        question = self.formatter.addressee_question(turn, self._floor.scene(self._listener.now_s))
+        scene = self._floor.scene(self._listener.now_s)
+        question = self.formatter.addressee_question(turn, scene, self._may_keep)
         verdict = await self._judge.decide(question)
         self._record(turn, self.consider(turn, verdict))
+
+    def _may_keep(self, turn: Turn) -> bool:
+        return turn.start_s >= self._listener.opt_outs.until_s(turn.speaker.identity)
 
     def _record(self, turn: Turn, decision: Decision) -> None:
         self._floor.turn_decided(turn, decision)

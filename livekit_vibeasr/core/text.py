@@ -63,6 +63,11 @@ def find_phrase(phrase: Sequence[str], within: Sequence[str]) -> int | None:
     return haystack.count("\0", 0, at) if phrase and at >= 0 else None
 
 
+def estimate_tokens(text: str) -> int:
+    """An LLM's tokens: on the high side for English and Chinese, and more so for other scripts."""
+    return len(text.encode(errors="replace")) // 3 + 1
+
+
 def ends_sentence(text: str) -> bool:
     """Whether the last character, apart from spaces, is a full stop, "?" or "!"."""
     return text.rstrip().endswith(tuple(".?!。？！"))

@@ -191,11 +191,6 @@ def without_filler(lines: Iterable[Line]) -> Iterator[Line]:
                 yield line
 
 
-def estimate_tokens(text: str) -> int:
-    """On the high side for English and Chinese rows, and more so for most other scripts."""
-    return len(text.encode(errors="replace")) // 3 + 1
-
-
 def _as_data(rows: Iterable[str]) -> str:
     """Servers turn text such as <|im_end|> and [INST] into the tokens that end a message."""
     return "\n".join(map(one_line, rows)).replace("<", "‹").replace("[", "⟦")

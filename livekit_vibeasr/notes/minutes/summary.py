@@ -9,12 +9,13 @@ from typing import Any
 
 from livekit.agents.llm import LLM
 
+from ...core.text import estimate_tokens
 from .asking import Asker, SendLess, reason_for
 from .checks import Checker
 from .labels import choose_language
 from .model import FailedPart, Line, Minutes
 from .notebook import Note, Notebook
-from .prompt import PartReply, Prompt, PromptBuilder, estimate_tokens, line_row, without_filler
+from .prompt import PartReply, Prompt, PromptBuilder, line_row, without_filler
 
 logger = logging.getLogger(__name__)
 

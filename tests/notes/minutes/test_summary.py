@@ -5,8 +5,8 @@ import pytest
 from livekit.agents import APIConnectionError, APIStatusError
 
 from livekit_vibeasr import Speaker
+from livekit_vibeasr.core.text import estimate_tokens
 from livekit_vibeasr.notes.minutes import Minutes, summarize
-from livekit_vibeasr.notes.minutes.prompt import estimate_tokens
 from livekit_vibeasr.notes.minutes.render import to_markdown
 
 from .long_meeting import assert_complete, long_meeting, take_notes
