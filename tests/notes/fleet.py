@@ -202,8 +202,11 @@ class Meeting:
 
         return await eventually(finished, 2 * PATIENCE_S)
 
-    def unaccounted(self, all_minutes, slack_s=1.5):
-        """Return the sentences with a word that is neither in the minutes nor inside a gap."""
+    def unaccounted(self, all_minutes, slack_s=4.0):
+        """Return the sentences with a word that is neither in the minutes nor inside a gap.
+
+        On a busy machine WebRTC can deliver a word seconds late. The same word recurs every 14 s.
+        """
         gaps, lines = [], []
         for minutes in all_minutes:
             origin = minutes.started_at.timestamp()

@@ -7,7 +7,7 @@ gets that too, and ends its jobs when they are done.
 
 import signal
 
-from .. import taker  # noqa: F401
 from ..minutes import endpoint  # noqa: F401
+from . import server  # noqa: F401
 
 signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -6,6 +6,7 @@ import fnmatch
 import logging
 import math
 import os
+import sys
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -31,7 +32,6 @@ _DEFAULTS: dict[str, Any] = {
     # The final pass runs in on_session_end, for which LiveKit's default is 5 minutes.
     "session_end_timeout": 4 * 3600,
     "drain_timeout": 8 * 3600,
-    "num_idle_processes": 1,
     # Under a threshold, an idle worker would count one job that it has accepted as a full load.
     "load_threshold": math.inf,
     # A worker that gave up on LiveKit would miss every meeting after an outage.
@@ -66,7 +66,11 @@ class NoteTakerServer(AgentServer):
         # Python 3.11 when the machine is busy.
         os.environ.setdefault("LIVEKIT_AGENTS_LOOP_BLOCK_WARN_MS", "0")
         preload = [*(options.pop("preload_modules", None) or ()), f"{__package__}.preload"]
-        super().__init__(**{"load_fnc": self._load} | _DEFAULTS | options, preload_modules=preload)
+        # LiveKit starts processes a few at a time, so in a burst the first bots would starve the
+        # rest. Only on Linux are idle ones cheap, as copies of the fork server.
+        num_idle = max_meetings if sys.platform == "linux" else 1
+        defaults = _DEFAULTS | {"load_fnc": self._load, "num_idle_processes": num_idle}
+        super().__init__(**defaults | options, preload_modules=preload)
         self._make_taker = taker
         self._patterns = [each.strip() for each in rooms.split(",") if each.strip()]
         self._max_meetings = max_meetings
