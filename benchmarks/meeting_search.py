@@ -33,7 +33,7 @@ SEARCHES: list[tuple[str, dict[str, Any]]] = [
     ("kubernetes", {}),
     ("yeah okay the banana", {}),
     ("the", {"speaker": "nobody"}),
-    ("think", {"speaker": "A", "since": date(2024, 2, 1), "until": date(2024, 3, 1)}),
+    ("think", {"speaker": "mn015", "since": date(2024, 2, 1), "until": date(2024, 3, 1)}),
     ("迁移文档", {}),
 ]
 

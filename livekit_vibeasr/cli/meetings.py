@@ -144,7 +144,7 @@ def _show(removal: "Removal") -> None:
     people = ", ".join(f"{name} ({id})" for id, name in removal.people.items())
     counts = f"lines {removal.num_lines}, notes {removal.num_notes}, takes {removal.num_takes}"
     details = [
-        f"Removes {people}: {counts}, their part of the mix, and any earlier or damaged copies.",
+        f"Removes {people}: {counts}, their part of the mix, and any copies in the folder.",
         *([f"Renames the folder to {removal.new_name}."] if removal.new_name else []),
         *(f"Leaves: {text}" for text in removal.mentions),
         *removal.unreachable,

@@ -130,6 +130,7 @@ def _record(person: ErasedPerson, record: Record, header: Header) -> Stored | No
             changes["text"] = person.erase(record.text)
         case schema.Switch():
             changes["identity"] = record.identity and person.anonymous_id(record.identity)
+            changes["by"] = record.by and tuple(map(person.anonymous_id, record.by))
         case schema.Missed(type="lost") if record.identity in person.own:
             changes |= {"identity": person.anonymous, "track_id": ""}
         case schema.Attendance() | schema.Take() | schema.Missed() if record.identity in person.own:

@@ -160,7 +160,10 @@ def _after_renaming(root: str | os.PathLike[str]) -> str | os.PathLike[str]:
     """Follow a meeting that was renamed by an erasure which was then cut off."""
     store, key = locate(root)
     key = _plain_name(key)
-    return store.location(key) if store.read(key, FORGETTING) and store.read(key, HEADER) else root
+    with contextlib.suppress(OSError):  # The keys to a bucket may reach no further than the root.
+        if store.read(key, FORGETTING) and store.read(key, HEADER):
+            return store.location(key)
+    return root
 
 
 def _finish(index: MeetingIndex, keys: Sequence[str], failures: dict[str, str]) -> None:

@@ -13,7 +13,7 @@ from livekit_vibeasr.notes.store.schema import Correction, Passage
 from tests.notes.minutes.meeting import Replier, entry
 from tests.notes.support import finish, recorded
 
-from .support import TALK, append, said, traces
+from .support import STORED, TALK, append, copy_of, said, traces
 
 FIXED = [
     ("Zofia Quarrel", "good morning bye"),
@@ -77,8 +77,8 @@ async def test_corrections_before_the_pass_reach_its_minutes(server, root):
     assert said(await finish(server.url, folder)) == FIXED
 
 
-async def test_a_correction_is_posted_as_a_later_revision(folder, command, hook):
-    fix_meeting(folder, replace={"hello": "Kubeflow"})
+async def test_a_correction_is_posted_as_a_later_revision(root, command, hook):
+    fix_meeting(folder := copy_of(STORED, root), replace={"hello": "Kubeflow"})
 
     await command("minutes", "--pending", folder.parent, "--webhook", hook.url)
 

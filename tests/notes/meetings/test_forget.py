@@ -206,7 +206,7 @@ def test_a_kill_at_any_step_is_finished_by_running_it_again(tmp_path, monkeypatc
 
 
 async def test_a_half_erased_meeting_is_not_used(new, root, command, hook):
-    fix_meeting(new, replace={"hello": "hi"})
+    (new / "state.json").write_text('{"finished_at": "2026-01-02T03:04:05Z", "undelivered": true}')
     (new / "forgetting.json").write_text("{}")
 
     pending = await command("minutes", "--pending", root, "--webhook", hook.url)
@@ -220,7 +220,7 @@ async def test_a_half_erased_meeting_is_not_used(new, root, command, hook):
 
 @pytest.mark.parametrize(("answer", "status"), [(None, 1), ("n\n", 1), ("y\n", 0)])
 async def test_it_shows_what_goes_and_asks_first(new, root, command, monkeypatch, answer, status):
-    (new / "my notes.txt").write_text("Mine")
+    (new / "my notes.html").write_text("Mine")
     stdin = io.StringIO(answer)
     stdin.isatty = lambda: answer is not None
     monkeypatch.setattr("sys.stdin", stdin)
@@ -229,7 +229,7 @@ async def test_it_shows_what_goes_and_asks_first(new, root, command, monkeypatch
 
     assert (result.status, bool(traces(root))) == (status, bool(status))
     assert "Leaves: ten thanks [erased]" in result.out
-    assert "not looked into: my notes.txt" in result.out
+    assert "not looked into: my notes.html" in result.out
 
 
 async def test_a_name_that_is_unclear_erases_nobody(new, root, server):
