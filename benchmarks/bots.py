@@ -12,6 +12,7 @@ The folders and logs are kept in a temporary directory, whose name is printed fi
 import argparse
 import asyncio
 import contextlib
+import logging
 import os
 import random
 import signal
@@ -183,6 +184,7 @@ def main() -> None:
     parser.add_argument("--at-once", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    logging.getLogger("livekit").setLevel(logging.CRITICAL)  # People log each try to reconnect.
     print(directory := Path(tempfile.mkdtemp(prefix="bots-")), flush=True)
     asyncio.run(cases[options.case](directory, options))
 

@@ -33,9 +33,10 @@ from .recording.agent_tap import AgentTap
 from .recording.attributes import KeptAttributes
 from .recording.callers import CallerAliases, without_number
 from .recording.chat import APPLICATION, ChatTap, Pause
-from .recording.outages import OutageTap, StopTap
+from .recording.outages import OutageTap
 from .recording.recorder import Recorder
 from .recording.returning import LATER_PART, Consent, Reopened, go_on_with
+from .recording.stops import StopTap
 from .recording.tap import ListenerTap, Tap
 from .recording.user_tap import UserTap, stt_of
 from .recording.writer import DiskWriter, Saving
@@ -416,7 +417,9 @@ class NoteTaker:
         if self._session:
             self._taps.append(AgentTap(self._session, self._agent, recorder))
         if room or self._session:
-            self._taps.append(StopTap(recorder))
+            self._taps.append(stops := StopTap(recorder))
+            if room and isinstance(source, RoomListener):
+                stops.follow_tracks(source, room)
         if room is None:
             return
         notice = notices.Notice(room, self._tts, self._state_text, recorder.opt_outs.__contains__)

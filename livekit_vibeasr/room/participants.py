@@ -6,7 +6,9 @@ order of events nor a missed one matters.
 
 import asyncio
 import logging
+import math
 import re
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -24,6 +26,9 @@ logger = logging.getLogger(__name__)
 
 LEAVE_GRACE_S = 0.5
 """A full reconnect disconnects every participant before the room says that it is reconnecting."""
+
+SUBSCRIBED_S = 5.0
+"""A track that has not arrived after this long is unheard: its publisher may be withholding it."""
 
 _CHANGES: tuple[rtc.room.EventTypes, ...] = (
     "participant_connected",
@@ -192,7 +197,7 @@ class RoomWatcher:
         self._readers: dict[rtc.Track, _Reading] = {}
         self._unreadable: set[rtc.Track] = set()
         self._skipped: set[str] = set()
-        self._unsubscribed: set[str] = set()
+        self._due_at: dict[str, float] = {}
         self._closing = aio.TaskSet()
         self._reconnecting = False
         self._handlers: dict[rtc.room.EventTypes, Callable[..., None]] = {
@@ -210,7 +215,7 @@ class RoomWatcher:
         admitted = list(filter(self._roster.admits, self._room.remote_participants.values()))
         self._update_presence(admitted)
         self._log_skipped()
-        wanted = set()
+        wanted, due_at = set(), {}
         for participant in list(self._room.remote_participants.values()):
             heard = self._roster.admits(participant)
             for publication in filter(self._roster.wants, participant.track_publications.values()):
@@ -219,6 +224,7 @@ class RoomWatcher:
                 if (track := publication.track) is None:
                     if heard:
                         publication.set_subscribed(True)
+                        due_at[publication.sid] = time.monotonic() + SUBSCRIBED_S
                     continue
                 wanted.add(track)
                 if track in self._readers and self._readers[track].heard != heard:
@@ -226,6 +232,7 @@ class RoomWatcher:
                 if not (track in self._readers or track in self._unreadable):
                     self._read(track, publication, participant if heard else None)
         self._unreadable &= wanted
+        self._due_at = {sid: self._due_at.get(sid, at) for sid, at in due_at.items()}
         for gone in self._readers.keys() - wanted:
             self._stop(gone, 0.0 if self._is_published(gone) else GRACE_S)
 
@@ -240,9 +247,7 @@ class RoomWatcher:
                     reasons[identity] = NO_KEY
                 elif track in self._readers and self._readers[track].reader.undecrypted:
                     reasons[identity] = WRONG_KEY
-                elif track in self._unreadable or (
-                    not track and publication.sid in self._unsubscribed
-                ):
+                elif track in self._unreadable or self._is_overdue(publication):
                     reasons[identity] = UNREADABLE
         return reasons
 
@@ -253,6 +258,10 @@ class RoomWatcher:
         for track in list(self._readers):
             self._stop(track, 0.0)
         await asyncio.gather(*self._closing.tasks)
+
+    def _is_overdue(self, publication: rtc.RemoteTrackPublication) -> bool:
+        is_awaited = not (publication.track or publication.muted)
+        return is_awaited and self._due_at.get(publication.sid, math.inf) <= time.monotonic()
 
     def _lacks_key(self, publication: rtc.RemoteTrackPublication) -> bool:
         is_encrypted = publication.encryption_type != rtc.EncryptionType.NONE
@@ -354,7 +363,7 @@ class RoomWatcher:
 
     def _on_subscription_failed(self, _: Any, track_id: str, error: str) -> None:
         logger.error("Track %s cannot be heard, because subscribing failed: %s", track_id, error)
-        self._unsubscribed.add(track_id)
+        self._due_at[track_id] = -math.inf
 
     def _on_reconnecting(self) -> None:
         self._reconnecting = True

@@ -103,7 +103,7 @@ class Fleet:
     async def burst(self, num_rooms):
         """Dispatch to rooms at once, and return them with the seconds until each has a take."""
         meetings = [self.meeting() for _ in range(num_rooms)]
-        await asyncio.gather(*(meeting.join() for meeting in meetings))
+        await asyncio.gather(*(meeting.join_audibly() for meeting in meetings))
         began, delays_s = time.time(), {}
         await asyncio.gather(*(meeting.dispatch() for meeting in meetings))
 
@@ -152,10 +152,28 @@ class Meeting:
         person.captions = texts_of(person, "lk.transcription")
         return person
 
-    async def bots(self):
+    async def join_audibly(self):
+        """On a busy machine the SDK now and then publishes a track that never reaches LiveKit."""
+
+        async def has_track():
+            return any(each.identity == "ana" and each.tracks for each in await self._listed())
+
+        while True:
+            ana = await self.join()
+            with contextlib.suppress(TimeoutError):
+                await eventually(has_track, 10)
+                return ana
+            await ana.leave()
+
+    async def _listed(self):
         async with self._fleet.livekit.api() as client:
             reply = await client.room.list_participants(api.ListParticipantsRequest(room=self.name))
-        return [e.identity for e in reply.participants if e.kind == api.ParticipantInfo.Kind.AGENT]
+        return reply.participants
+
+    async def bots(self):
+        return [
+            e.identity for e in await self._listed() if e.kind == api.ParticipantInfo.Kind.AGENT
+        ]
 
     async def remove_bot(self):
         [bot] = await self.bots()
@@ -226,7 +244,7 @@ class Meeting:
         return [each for each in self.spoken if each[1] > began and not is_accounted_for(*each)]
 
     async def _talk(self):
-        self.ana = await self.join()
+        self.ana = await self.join_audibly()
         while True:
             if not self.ana.room.isconnected():
                 with contextlib.suppress(rtc.ConnectError, *API_ERRORS):

@@ -1,11 +1,13 @@
 """The bot's settings. test_workers.py runs it as a worker."""
 
 import json
+import re
 import runpy
 
 import pytest
 
 from agents import notetaker
+from tests.support.programs import ROOT
 
 
 @pytest.mark.parametrize(
@@ -40,3 +42,20 @@ def test_the_worker_refuses_a_directory_that_it_cannot_write(monkeypatch, direct
 
     with pytest.raises(SystemExit, match=complaint):
         runpy.run_path(notetaker.__file__, run_name="__main__")
+
+
+async def test_a_server_that_is_imported_refuses_it_too_before_it_registers(monkeypatch):
+    monkeypatch.setenv("NOTETAKER_DIRECTORY", f"{__file__}/meetings")
+
+    with pytest.raises(ValueError, match="cannot be written"):
+        await notetaker.server.run()
+
+
+def test_compose_and_systemd_wait_for_as_long_as_a_worker_drains():
+    compose = (ROOT / "docker/compose.yaml").read_text().partition("\n  notetaker:")[2]
+    unit = (ROOT / "docker/notetaker.service").read_text()
+
+    hours = re.findall(r"^ *(?:stop_grace_period: |TimeoutStopSec=)(\d+)h$", compose + unit, re.M)
+
+    assert [int(each) * 3600 for each in hours] == [notetaker.server._drain_timeout] * 2
+    assert "\nKillMode=mixed\n" in unit

@@ -155,7 +155,7 @@ async def test_a_meeting_outlives_livekit_and_its_worker_and_is_drained(fleet):
 
 
 async def test_a_bot_with_another_directory_records_a_later_part_under_the_same_consent(fleet):
-    first = await fleet.start_worker()
+    first = await fleet.start_worker(NOTETAKER_KEEP_DAYS="0")
     meeting = await begin(fleet)
     await meeting.ana.type("/optout")
     await asyncio.gather(asyncio.sleep(3), fleet.start_worker(NOTETAKER_DIRECTORY="elsewhere"))
@@ -167,5 +167,6 @@ async def test_a_bot_with_another_directory_records_a_later_part_under_the_same_
 
     earlier, later = await meeting.end()
 
+    await eventually(lambda: not (meeting.folders()[0] / "audio").exists())
     assert earlier.lines
     assert (later.lines, reasons(later)) == ((), [returning.LATER_PART])

@@ -11,8 +11,8 @@ from livekit import rtc
 
 from livekit_vibeasr import NoteTaker, RoomListener, Speaker
 from livekit_vibeasr.core.transcript import Spans
-from livekit_vibeasr.notes.recording import notice, outages, writer
-from livekit_vibeasr.room import participants
+from livekit_vibeasr.notes.recording import notice, outages, stops, writer
+from livekit_vibeasr.room import participants, reader
 from tests.notes.support import finish, journal_of, turns
 from tests.support.livekit_server import run_livekit_server
 from tests.support.rooms import open_stage
@@ -92,10 +92,16 @@ async def test_a_meeting_that_was_not_heard_to_its_end_says_so(meeting, events, 
     assert [gap.reason for gap in (await taker.write_minutes()).gaps] == expected
 
 
-async def test_a_track_that_cannot_be_subscribed_to_is_a_gap(meeting):
+@pytest.mark.parametrize("is_reported", [True, False])
+async def test_a_track_that_cannot_be_subscribed_to_is_a_gap(meeting, monkeypatch, is_reported):
     stage, _, taker = meeting
-    stage.ana.publication.track = None
-    stage.room.emit("track_subscription_failed", stage.ana.participant, stage.ana.track_id, "no")
+    ana = stage.ana
+    ana.publication.track, ana.publication.set_subscribed = None, lambda _: None
+    if is_reported:
+        stage.room.emit("track_subscription_failed", ana.participant, ana.track_id, "no")
+    else:
+        monkeypatch.setattr(participants, "SUBSCRIBED_S", 0.1)
+        stage.room.emit("track_unsubscribed", ana.track, ana.publication, ana.participant)
     await until(lambda: reasons(taker))
 
     [gap] = (await taker.write_minutes()).gaps
@@ -107,7 +113,7 @@ async def test_a_stopped_process_is_a_gap(meeting, monkeypatch):
     _, _, taker = meeting
     real = time.monotonic
     monkeypatch.setattr(outages, "STOPPED_S", 10)
-    for clock in ("time.monotonic", f"{outages.__name__}.monotonic"):
+    for clock in ("time.monotonic", f"{stops.__name__}.monotonic"):
         monkeypatch.setattr(clock, lambda: real() + 20)
     monkeypatch.setattr(asyncio.get_running_loop(), "time", real)
 
@@ -115,6 +121,25 @@ async def test_a_stopped_process_is_a_gap(meeting, monkeypatch):
 
     assert gap.reason == outages.STOPPED
     assert gap.end_s - gap.start_s >= 20
+
+
+@pytest.mark.parametrize("is_muted", [False, True])
+async def test_a_hole_in_a_track_is_a_gap_unless_it_was_muted(meeting, monkeypatch, is_muted):
+    stage, listener, taker = meeting
+    offsets = []
+    listener.on("audio", lambda audio: offsets.append(audio.offset))
+    await until(lambda: offsets)
+    monkeypatch.setattr(outages, "STOPPED_S", 60)
+    if is_muted:
+        stage.ana.mute()
+        await asyncio.sleep(2 * reader.GRACE_S)
+    listener.continue_meeting(listener.now_s + 100, {}, str)  # No frame comes for 100 s.
+    if is_muted:
+        stage.ana.unmute()
+    await until(lambda: offsets[-1] > 100 * 24_000)
+    await taker.stop()
+
+    assert reasons(taker) == ([] if is_muted else [outages.STOPPED])
 
 
 async def test_a_disk_that_stays_full_to_the_end_is_a_gap(server, tmp_path, disk):

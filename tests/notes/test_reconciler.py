@@ -2,11 +2,13 @@
 
 import itertools
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from livekit import api
 
 from livekit_vibeasr.notes.dispatch import reconciler
+from livekit_vibeasr.notes.dispatch.bot import Bot
 from livekit_vibeasr.notes.dispatch.rooms import Rooms
 
 Kind = api.ParticipantInfo.Kind
@@ -163,6 +165,25 @@ async def test_a_dismissal_outlasts_a_restart_of_livekit_and_ends_with_a_new_dis
     assert await meeting.passes(60) == []
     meeting.invite("again")
     assert [metadata for metadata, _ in await meeting.passes(60)] == ["again"]
+
+
+@pytest.mark.parametrize(
+    ("is_told_to_leave", "ending", "expected"),
+    [(True, "dismissed", []), (False, "interrupted", [("ticket", True)])],
+)
+async def test_a_job_that_ends_among_people_is_replaced_unless_told_to_leave(
+    meeting, is_told_to_leave, ending, expected
+):
+    job = mock.Mock()
+    job.job.agent_name, job.job.dispatch_id = "notetaker", meeting.dispatches[0].id
+    job.job.room, job.room.local_participant.identity = meeting.open, "bot"
+    bot = Bot(job)
+    if is_told_to_leave:
+        await bot.leave()
+
+    assert await bot.ending() == ending
+    meeting.leave("bot")
+    assert await meeting.passes(60) == expected
 
 
 async def test_deleting_the_dispatch_sends_out_the_bot_that_replaced_its_own(meeting):

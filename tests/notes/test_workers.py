@@ -184,11 +184,12 @@ async def test_a_pass_that_is_cut_off_is_finished_later(worker, server, command,
     assert load_minutes(worker.folder()).status == "live"
     server.offline.gate.set()
 
-    outcome = await command("minutes", "--pending", tmp_path / "meetings", "--url", server.url)
+    if cut == "kill":  # Otherwise the worker finishes it by itself.
+        outcome = await command("minutes", "--pending", tmp_path / "meetings", "--url", server.url)
+        assert outcome.status == 0
 
-    minutes = load_minutes(worker.folder())
-    assert (outcome.status, minutes.status) == (0, "final")
-    assert turns(minutes) == [("Ana", "GOOD MORNING")]
+    await until(lambda: load_minutes(worker.folder()).status == "final", PATIENCE_S)
+    assert turns(load_minutes(worker.folder())) == [("Ana", "GOOD MORNING")]
 
 
 async def test_a_one_to_one_agent_with_a_tool_gains_minutes(worker, livekit_server):

@@ -6,16 +6,13 @@ A track goes on giving silence while LiveKit is away, so the audio itself does n
 import asyncio
 import contextlib
 import logging
-import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from time import monotonic
 
 from livekit import rtc
 from livekit.agents.utils import aio
 
-from ...core.transcript import EVERYONE, Gap, Span, Speaker
+from ...core.transcript import EVERYONE, Gap, Speaker
 from .recorder import Recorder
 from .tap import Tap
 
@@ -47,42 +44,6 @@ _ORDINARY_ENDS = (
     rtc.DisconnectReason.ROOM_DELETED,
     rtc.DisconnectReason.ROOM_CLOSED,
 )
-
-
-class StopTap(Tap):
-    """Journals the times at which the whole process stood still.
-
-    It watches from a thread, because a blocked event loop loses nothing: frames wait for it.
-    """
-
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder)
-        self._loop = asyncio.get_running_loop()
-        self._closing = threading.Event()
-        self._stops: deque[Span] = deque()
-        self._thread = threading.Thread(target=self._watch, name="vibeasr-stops", daemon=True)
-        self._thread.start()
-
-    async def aclose(self) -> None:
-        self._closing.set()
-        await asyncio.to_thread(self._thread.join)
-        self._journal()
-
-    def _watch(self) -> None:
-        last, woke = False, monotonic()
-        while not (last or self._loop.is_closed()):
-            last = self._closing.wait(POLL_S)
-            slept, woke = woke, monotonic()
-            if woke - slept > STOPPED_S:
-                now_s = self._recorder.now_s
-                self._stops.append(Span(now_s - (woke - slept), now_s))
-                self._loop.call_soon_threadsafe(self._journal)
-
-    def _journal(self) -> None:
-        while self._stops:
-            stop = self._stops.popleft()
-            logger.warning("%.0f s are not recorded, as %s", stop.duration_s, STOPPED)
-            self._recorder.add_outage(Gap(EVERYONE, *stop, "", STOPPED))
 
 
 class OutageTap(Tap):

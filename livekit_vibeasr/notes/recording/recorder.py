@@ -97,7 +97,7 @@ class Recorder:
             )
             self._journal(self._here[identity])
         self._known.add(identity)
-        if self._alias and (alias := self._alias(identity)) in self._out_under_alias:
+        if (alias := (self._alias or str)(identity)) in self._out_under_alias:
             self._out_under_alias.remove(alias)
             self.opt_outs.switch(identity, True)
         self.opt_outs.follow_attribute(speaker)
