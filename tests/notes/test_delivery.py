@@ -112,7 +112,7 @@ async def test_a_meeting_in_an_object_store_is_delivered_and_exported(
     export_page(f"{bucket.url}/call", tmp_path / "call.html")
 
     assert [headers["X-VibeASR-Meeting"] for headers, _ in hook.posts] == [folder.name, "call"]
-    assert "data:audio/mpeg" in (tmp_path / "call.html").read_text()
+    assert "audio/mpeg" in (tmp_path / "call.html").read_text()
 
 
 @pytest.mark.parametrize("secret", ["whsec_", "whsec_not base64!"])

@@ -24,7 +24,7 @@ async def test_the_page_holds_the_mix_even_while_the_meeting_is_in_use(folder, t
     with MeetingFolder.open(folder):
         outcome = await command("export", folder, file := tmp_path / "Stand-up.html")
 
-    [sound] = re.findall(r'src="data:audio/mpeg;base64,(.*?)"', file.read_text())
+    [sound] = re.findall(r'type="audio/mpeg">(.*?)</script>', file.read_text())
     assert (outcome.status, outcome.out) == (0, f"{file}\n")
     assert base64.b64decode(sound) == (folder / "audio/mix.mp3").read_bytes()
     assert "To forward this page" not in file.read_text()

@@ -53,7 +53,7 @@ def to_html(minutes: Minutes, mp3: bytes | None = None) -> str:
     style, script = ((templates / name).read_text("utf-8") for name in ("page.css", "page.js"))
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
-        "media-src 'self' file: blob: data:; img-src data:; base-uri 'none'; form-action 'none'"
+        "media-src 'self' file: blob:; img-src data:; base-uri 'none'; form-action 'none'"
     )
     page = _html.get_template("minutes.html.j2")
     sound = mp3 and base64.b64encode(mp3).decode()

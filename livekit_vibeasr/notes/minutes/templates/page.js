@@ -174,7 +174,17 @@ function setAudible(is) {
   [audio.hidden, byId("trouble").hidden] = [!is, is];
 }
 
+// An exported page holds its recording in base64. As a data: URL, an hour of it stalls the page.
+function unpack(sound) {
+  const text = atob(sound.textContent);
+  const bytes = new Uint8Array(text.length);
+  for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
+  sound.remove();
+  return URL.createObjectURL(new Blob([bytes], { type: sound.type }));
+}
+
 if (audio) {
+  if (byId("sound")) audio.src = unpack(byId("sound"));
   audio.addEventListener("timeupdate", () => {
     if (audio.currentTime > stopAt + 0.2) {
       stopAt = Infinity;
