@@ -18,20 +18,25 @@ from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 from pathlib import Path
 
-from livekit.agents import AgentServer, JobContext
+from livekit.agents import JobContext
 
 import livekit_vibeasr as vibeasr
 
 ADDRESS = re.compile(r"[\w.+'-]+@[\w-]+(?:\.[\w-]+)+", re.ASCII)
 
 logger = logging.getLogger("recap")
-server = AgentServer(host="127.0.0.1", initialize_process_timeout=60, session_end_timeout=3600)
 
 
-@server.rtc_session(agent_name="recap", on_session_end=vibeasr.write_minutes)
+def new_taker() -> vibeasr.NoteTaker:
+    return vibeasr.NoteTaker(vibeasr.RoomListener(), attributes=["email"], on_minutes=email_recap)
+
+
+server = vibeasr.NoteTakerServer(new_taker, host="127.0.0.1")
+
+
+@server.rtc_session(agent_name="recap")
 async def entrypoint(ctx: JobContext) -> None:
-    listener = vibeasr.RoomListener()
-    await vibeasr.NoteTaker(listener, attributes=["email"], on_minutes=email_recap).start(ctx)
+    await new_taker().start(ctx)
 
 
 async def email_recap(minutes: vibeasr.Minutes, folder: Path) -> None:

@@ -8,7 +8,8 @@ import pytest
 from livekit_vibeasr import NoteTaker, RoomListener, Speaker, Utterance
 from livekit_vibeasr.notes.minutes import build_minutes
 from livekit_vibeasr.notes.recording.attributes import KeptAttributes
-from livekit_vibeasr.notes.store.schema import Visit
+from livekit_vibeasr.notes.store.journal import Journal, encode
+from livekit_vibeasr.notes.store.schema import Attendance, Ended, Visit
 from livekit_vibeasr.room import participants
 from tests.notes.support import all_text, finish, journal_of
 from tests.notes.test_outages import take_notes
@@ -88,6 +89,20 @@ def test_a_phone_number_in_an_attribute_is_kept_only_if_asked_for(value, is_numb
 async def test_attributes_that_would_never_be_kept_are_refused(server, attributes, complaint):
     with pytest.raises((TypeError, ValueError), match=complaint):
         NoteTaker(RoomListener(tone_stt(server.url)), attributes=attributes)
+
+
+def test_a_stay_ends_where_a_bot_was_cut_off():
+    records = [
+        Attendance(type="joined", at_s=1, identity="ana", name="Ana"),
+        Attendance(type="joined", at_s=5, identity="ben", name="Ben"),
+        Ended(type="returned", at_s=30),
+        Attendance(type="joined", at_s=31, identity="ben", name="Ben"),
+    ]
+
+    assert Journal.parse(map(encode, records)).visits == {
+        "ana": [Visit(joined_s=1, left_s=5)],
+        "ben": [Visit(joined_s=5, left_s=5), Visit(joined_s=31)],
+    }
 
 
 def test_people_on_a_shared_microphone_have_its_stays_and_attributes():

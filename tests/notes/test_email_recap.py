@@ -10,7 +10,7 @@ from livekit.agents.testing import fake_job_context
 
 import livekit_vibeasr as vibeasr
 from examples import email_recap
-from tests.notes.support import journal_of
+from tests.notes.support import journal_of, peek
 from tests.support.rooms import open_stage
 from tests.support.serving import free_port, until
 
@@ -72,10 +72,12 @@ async def test_attendees_get_the_recap_once_the_server_is_back_and_then_its_corr
     assert not mail.received
     mail.is_down = False
 
-    await vibeasr.deliver_minutes("meetings", on_minutes=email_recap.email_recap)
+    worker = email_recap.new_taker().pending_pass()
+    peek(folder).update_state(retry_at=None)
+    await worker.run()
     await command("minutes", folder, "--rename", "Ben=Benjamin")
     for _ in range(2):
-        await vibeasr.deliver_minutes("meetings", on_minutes=email_recap.email_recap)
+        await worker.run()
 
     (to_first, first), (to_second, second) = mail.received
     assert to_first == to_second == ["ana@example.com", "ben@example.com"]

@@ -6,11 +6,12 @@ import pytest
 
 from livekit_vibeasr import Gap
 from livekit_vibeasr.core.transcript import EVERYONE, NO_WORDS
+from livekit_vibeasr.notes.meetings.erasure import ERASED
 from livekit_vibeasr.notes.minutes import FailedPart
 from livekit_vibeasr.notes.minutes.labels import labels_in
 from livekit_vibeasr.notes.minutes.notices import gap_reason
 from livekit_vibeasr.notes.minutes.render import to_html, to_markdown
-from livekit_vibeasr.notes.recording import outages, writer
+from livekit_vibeasr.notes.recording import outages, returning, writer
 from livekit_vibeasr.notes.store import journal, reconcile
 from livekit_vibeasr.room import participants
 
@@ -20,9 +21,11 @@ KINDS = {
     "paused": [journal._REASONS["paused"]],
     "opted_out": [journal._REASONS["opted_out"]],
     "mid_speech": ["the recording stopped or resumed in mid-speech"],
-    "ended": [outages.GONE, outages.REMOVED, reconcile.CUT_OFF],
+    "ended": [outages.GONE, outages.REMOVED, outages.LEFT, reconcile.CUT_OFF],
+    "later_part": [returning.LATER_PART],
+    "erased": [ERASED],
     "connection": [outages.AWAY, outages.NOT_BACK],
-    "absent": [outages.STOPPED],
+    "absent": [outages.STOPPED, returning.HOLE],
     "encrypted": [participants.NO_KEY, participants.WRONG_KEY],
     "unreceived": [participants.UNREADABLE],
     "unsaved": [writer.UNSAVED],
