@@ -310,9 +310,9 @@ def test_a_store_that_ignores_conditions_is_refused(tmp_path, monkeypatch):
     ("name", "value", "cause"),
     [
         ("AWS_ACCESS_KEY_ID", f"{ACCESS_KEY}-wrong", "InvalidAccessKeyId"),
-        ("AWS_ACCESS_KEY_ID", f"{ACCESS_KEY}\n", "keys"),
+        ("AWS_ACCESS_KEY_ID", f"{ACCESS_KEY}\n", "AWS_ACCESS_KEY_ID has a space, a line break"),
         ("AWS_SECRET_ACCESS_KEY", f"{SECRET_KEY}-wrong", "SignatureDoesNotMatch"),
-        ("AWS_ENDPOINT_URL", "127.0.0.1:{port}", "endpoint"),
+        ("AWS_ENDPOINT_URL", "127.0.0.1:{port}", "AWS_ENDPOINT_URL must be a URL"),
     ],
 )
 def test_a_wrong_setting_is_refused_with_its_cause_and_no_key(

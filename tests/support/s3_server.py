@@ -42,6 +42,7 @@ class Relay(socketserver.ThreadingTCPServer):
 
     def _pass(self, source, sink):
         with contextlib.suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             while (data := source.recv(65536)) and not self.is_down:
                 sink.sendall(data)
         with contextlib.suppress(OSError):

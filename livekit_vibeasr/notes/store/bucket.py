@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import mimetypes
+import os
 import re
 import secrets
 from collections.abc import Iterator, Sequence
@@ -22,6 +23,8 @@ TRANSFER_S = 120.0
 """The limit on any other. The largest file is the mix, at 18 MB an hour."""
 
 _OUTAGE = re.compile(r"HTTP error: (?!builder)|status code: (5\d\d|408|429)")
+_ENDPOINTS = re.compile(r"AWS_ENDPOINT(_URL(_S3)?)?|AZURE_STORAGE_ENDPOINT")
+_HEADER_VALUES = re.compile(r"AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|(DEFAULT_)?REGION)")
 _INSTANCE_CREDENTIALS = re.compile(r"/latest/api/token|/computeMetadata/|/metadata/identity/")
 
 
@@ -66,6 +69,15 @@ def _tag(e_tag: str | None) -> str:
     return (e_tag or "").strip('"')
 
 
+def _check_environment() -> None:
+    """obstore panics, without naming the variable, on a value that cannot go into a request."""
+    for name, value in os.environ.items():
+        if _ENDPOINTS.fullmatch(name) and not re.fullmatch(r"https?://\S+", value):
+            raise MeetingError(f"{name} must be a URL that starts with https:// or http://")
+        if _HEADER_VALUES.fullmatch(name) and not re.fullmatch(r"[!-~]*", value):
+            raise MeetingError(f"{name} has a space, a line break or a stray character: remove it")
+
+
 def _connect(url: str, timeout_s: float) -> "ObjectStore":
     from obstore.store import from_url
 
@@ -93,6 +105,7 @@ class Bucket:
             from obstore import exceptions
         except ImportError:
             raise MeetingError(f"{url} needs an extra: install livekit-vibeasr[storage]") from None
+        _check_environment()
         self.url = url
         self._errors = exceptions
         with self._translating():
