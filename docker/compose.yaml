@@ -60,6 +60,7 @@ services:
       LIVEKIT_API_SECRET: ${LIVEKIT_API_SECRET}
       VIBEASR_URL: ws://model:8765
       VIBEASR_API_KEY: ${VIBEASR_API_KEY}
+      NOTETAKER_DIRECTORY: ${NOTETAKER_DIRECTORY:-/meetings}
       # Passed on only if they are set.
       VIBEASR_LLM_URL:
       VIBEASR_LLM_MODEL:
@@ -72,6 +73,10 @@ services:
       NOTETAKER_ATTRIBUTES:
       NOTETAKER_E2EE_KEY:
       NOTETAKER_PHONE_NUMBERS:
+      AWS_ACCESS_KEY_ID:
+      AWS_SECRET_ACCESS_KEY:
+      AWS_REGION:
+      AWS_ENDPOINT_URL:
     volumes: ["meetings:/meetings"]
     depends_on:
       livekit: {condition: service_healthy, restart: true}

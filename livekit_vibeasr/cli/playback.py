@@ -14,6 +14,7 @@ from ..core.audio import to_seconds
 from ..core.transcript import Gap, Utterance
 from ..notes.pending import check_final
 from ..notes.store.folder import check_unused
+from ..notes.store.store import open_store
 from ..notes.taker import NoteTaker
 from ..private import server_for
 from ..room.events import TrackError
@@ -27,7 +28,7 @@ from .tracks import FileTrack
 
 
 class Incomplete(ValueError):
-    """Some of the speech has no text."""
+    """Some of the speech has no text, or its minutes have not reached their store."""
 
 
 @dataclass
@@ -63,6 +64,7 @@ class FilePlayback:
         STT(url=url, **stt_options)  # This refuses a bad option before a model is loaded.
         if self.folder:
             check_unused(self.folder)
+            open_store(self.folder).check()
         with server:
             stt = STT(url=url, interim_results=self.realtime, **stt_options)
             stt.options = replace(stt.options, whole_utterances=not self.realtime)
@@ -86,7 +88,10 @@ class FilePlayback:
             await self._play(listener)
             self._print()
             if minutes := await taker.write_minutes():
-                terminal.say(f"The minutes are in {self.folder}: open minutes.html")
+                where = str(self.folder).replace(":/", "://", 1)  # A `Path` drops a URL's slash.
+                if "://" in where and taker.folder and taker.folder.exists():
+                    raise Incomplete(f"the minutes are in {taker.folder}, but not yet in {where}")
+                terminal.say(f"The minutes are in {where}: open minutes.html")
                 check_final(minutes)
 
     async def _play(self, listener: RoomListener) -> None:

@@ -5,6 +5,7 @@ receiver has answered. A kill at any point can therefore repeat a delivery, but 
 """
 
 import asyncio
+import contextlib
 import inspect
 import logging
 from collections.abc import Awaitable, Callable
@@ -107,13 +108,16 @@ class Receivers:
             raise Undelivered("the minutes cannot be read: write them again with `vibeasr minutes`")
         if minutes.status == "live":
             return
+        # A receiver may look for the files in the store, but an outage there delays no delivery.
+        with contextlib.suppress(OSError):
+            await in_thread(meeting.flush)
         debts: list[tuple[Callable[[], Awaitable[None]], dict[str, object]]] = []
         if self.on_minutes and self._owes_call(state):
             call = partial(_call, self.on_minutes, minutes, meeting)
             debts.append((call, {"on_minutes_owed": False}))
         if self.webhook and self._owes_post(state):
             await in_thread(meeting.update_state, undelivered=True)
-            post = partial(self.webhook.post, minutes, meeting.path.name)
+            post = partial(self.webhook.post, minutes, Path(meeting.location).name)
             debts.append((post, {"undelivered": False, "posted_revision": state.revision}))
         failures = []
         for attempt, paid in debts:

@@ -117,7 +117,7 @@ class Finisher:
                 logger.warning(
                     "The earlier summary cites lines that have changed, and is left out: "
                     "write it again with `vibeasr minutes %s --llm-url URL --llm-model NAME`",
-                    meeting.path,
+                    meeting.location,
                 )
             return kept or minutes
         new = await summarize(

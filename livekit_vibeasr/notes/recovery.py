@@ -67,7 +67,8 @@ def keep_earlier_minutes(meeting: MeetingFolder) -> None:
     for name in ("minutes.json", "minutes.md", "minutes.html"):
         if (meeting.path / name).exists():
             shutil.copy(meeting.path / name, copy)
-    logger.warning("The minutes are written anew, and the earlier ones are kept in %s", copy)
+    kept_in = f"{meeting.location}/earlier/{copy.name}"
+    logger.warning("The minutes are written anew, and the earlier ones are kept in %s", kept_in)
 
 
 def _read_minutes(meeting: MeetingFolder) -> Minutes | None:

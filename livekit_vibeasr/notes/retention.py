@@ -33,7 +33,7 @@ def expire_audio(meeting: MeetingFolder) -> None:
         if minutes.audio:
             save_minutes(minutes.model_copy(update={"audio": None}), meeting.path)
         return
-    logger.warning("The audio in %s is kept past its time, as %s", meeting.path, reason)
+    logger.warning("The audio in %s is kept past its time, as %s", meeting.location, reason)
 
 
 def expiry_time(header: Header) -> float:

@@ -303,7 +303,10 @@ class NoteTaker:
     async def _release(self) -> None:
         meeting, self._meeting = self._meeting, None
         if meeting:
-            await in_thread(meeting.close)
+            try:
+                await in_thread(meeting.close)
+            except (MeetingError, OSError) as error:
+                logger.error("%s is not up to date: %s", meeting.location, error)
             if not (self._minutes and self._minutes.status == "final"):
                 cause = f" ({self._minutes.failure})" if self._minutes else ""
                 logger.warning(

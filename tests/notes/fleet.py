@@ -205,12 +205,15 @@ class Meeting:
         """Have Ana say one sentence after another, and come back whenever she is dropped."""
         self._talking = asyncio.create_task(self._talk())
 
-    async def end(self):
-        """Return the minutes of each folder, once all are final."""
+    async def empty(self):
         if self._talking:
             self._talking.cancel()
             await asyncio.sleep(1.5)
         await self.stage.aclose()
+
+    async def end(self):
+        """Return the minutes of each folder, once all are final."""
+        await self.empty()
 
         def finished():
             folders = self.folders()

@@ -24,7 +24,9 @@ TRANSFER_S = 120.0
 
 _OUTAGE = re.compile(r"HTTP error: (?!builder)|status code: (5\d\d|408|429)")
 _ENDPOINTS = re.compile(r"AWS_ENDPOINT(_URL(_S3)?)?|AZURE_STORAGE_ENDPOINT")
-_HEADER_VALUES = re.compile(r"AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|(DEFAULT_)?REGION)")
+_HEADER_VALUES = re.compile(
+    r"AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN|(DEFAULT_)?REGION)"
+)
 _INSTANCE_CREDENTIALS = re.compile(r"/latest/api/token|/computeMetadata/|/metadata/identity/")
 
 
@@ -193,7 +195,8 @@ class Bucket:
             if code := re.search(r"<Code>(\w+)</Code>", text):
                 cause = code[1]
             else:
-                cause = re.sub(r"\?\S*|(?<=//)\S*@|<.*", "", text.partition("\n")[0])
+                last_clause = text.partition("\n")[0].rpartition(" - ")[2]
+                cause = re.sub(r"\?\S*|(?<=//)\S*@|<.*", "", last_clause)
             if _OUTAGE.search(text):
                 raise StoreDown(f"{self.url} is not answering ({cause})") from None
             raise StoreError(f"{self.url} refused a request ({cause})") from None

@@ -294,8 +294,6 @@ class MeetingFolder:
 
 def check_directory(directory: str | os.PathLike[str]) -> None:
     """Refuse a place for meetings that cannot be written. Nothing is left there."""
-    if url := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):/", os.fspath(directory)):
-        raise MeetingError(f"this must be in a directory, and not at {url[1]}://")
     path = Path(directory).expanduser().absolute()
     try:
         existing = next(each for each in (path, *path.parents) if os.path.lexists(each))
