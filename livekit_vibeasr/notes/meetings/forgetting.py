@@ -128,10 +128,11 @@ def _choose(
         return {}
     if not found:
         raise ValueError(f"nobody is called {person!r} in these meetings")
-    listed = "; ".join(f"{id} ({', '.join(sorted(names))})" for id, names in candidates.items())
+    listed = [f"{id} ({', '.join(sorted(names))})" for id, names in candidates.items()]
+    more = f" and {len(listed) - 10} more" if len(listed) > 10 else ""
     raise ValueError(
-        f"{person!r} could mean: {listed}. Give the id, with the meeting's folder if the id is "
-        "only that meeting's, or ask for every one of them"
+        f"{person!r} could mean: {'; '.join(listed[:10])}{more}. Give the id, with the meeting's "
+        "folder if the id is only that meeting's, or add --every to erase them all"
     )
 
 

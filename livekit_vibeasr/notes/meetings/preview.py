@@ -33,7 +33,7 @@ class Preview:
 def read_preview(store: Store, key: str) -> Preview:
     try:
         return _read(store, key)
-    except PermissionError:
+    except (PermissionError, ValueError):
         return Preview("unreadable")
 
 

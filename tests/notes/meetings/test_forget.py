@@ -163,6 +163,16 @@ async def test_a_meeting_that_was_cut_off_is_erased_and_can_be_finished(server, 
     assert any("cut off" in gap.reason for gap in minutes.gaps)
 
 
+async def test_a_meeting_whose_audio_has_expired_is_erased(folder, root, server):
+    shutil.rmtree(folder / "audio")
+
+    forget_person(root, "zofia-q")
+
+    minutes = await finish(server.url, folder := only_meeting(root))
+    assert (traces(root), said(minutes), minutes.audio) == ([], BENS, None)
+    assert 'digests": []' in (folder / "journal.jsonl").read_text()
+
+
 async def test_erasing_everyone_leaves_a_meeting_that_opens(new, root, server):
     forget_person(root, "zofia-q")
     forget_person(root, "Ben")
@@ -240,6 +250,7 @@ async def test_a_name_that_is_unclear_erases_nobody(new, root, server):
             forget_person(root, name)
     assert len(load_minutes(new).lines) == 4
     assert [each.location for each in forget_person(root, "zq2")] == [str(other)]
+    assert len(forget_person(root, "zofia", every=True)) == 1
 
 
 def test_a_meeting_in_use_is_reported_and_the_others_are_done(new, root):
