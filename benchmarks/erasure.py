@@ -1,4 +1,4 @@
-"""Erases one of two real speakers, and has Parakeet transcribe the take that remains.
+"""Erases each of two real speakers, and has Parakeet transcribe the take that remains.
 
     python -m benchmarks.erasure FOLDER
 
@@ -8,6 +8,8 @@ if the other person does not say them too.
 """
 
 import asyncio
+import itertools
+import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -34,19 +36,21 @@ async def measure(folder: Path) -> Counter[str]:
             said = {who: Counter[str]() for who in tracks}
             for row in (row for row in reference if row["session_id"] == session):
                 said[row["speaker"]].update(normalise(row["words"]).split())
-            erased, other = tracks
-            theirs = Counter({w: n for w, n in said[erased].items() if w not in said[other]})
-            counts.update({"theirs, said": theirs.total(), "other's, said": said[other].total()})
             with tempfile.TemporaryDirectory() as root:
                 taker = await record(stt, Path(root), tracks)
                 await taker.write_minutes()
-                for when in ("before", "after"):
-                    lines = await transcribe(stt, {other: audio_of(taker.folder)[other]})
-                    heard = Counter(normalise(" ".join(line.text for line in lines)).split())
-                    counts[f"theirs, heard {when}"] += (heard & theirs).total()
-                    counts[f"other's, heard {when}"] += (heard & said[other]).total()
-                    if when == "before":
-                        await asyncio.to_thread(forget_person, root, erased)
+                for which, (erased, other) in enumerate(itertools.permutations(tracks), 1):
+                    copy = shutil.copytree(taker.folder, Path(root, str(which)))
+                    await asyncio.to_thread(forget_person, copy, erased)
+                    theirs = Counter(
+                        {w: n for w, n in said[erased].items() if w not in said[other]}
+                    )
+                    for when, each in (("before", taker.folder), ("after", copy)):
+                        lines = await transcribe(stt, {other: audio_of(each)[other]})
+                        heard = Counter(normalise(" ".join(line.text for line in lines)).split())
+                        row = f"erasing speaker {which}, {when}"
+                        counts[f"{row}, theirs"] += (heard & theirs).total()
+                        counts[f"{row}, the other's"] += (heard & said[other]).total()
     return counts
 
 

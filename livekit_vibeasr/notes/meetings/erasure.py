@@ -142,7 +142,7 @@ def _record(person: ErasedPerson, record: Record, header: Header) -> Stored | No
 
 def _minutes(person: ErasedPerson, *, has_audio: bool) -> Minutes:
     minutes = person.minutes
-    gone = {line.number for line in minutes.lines if person.has_id(line.speaker_id)}
+    gone = {int(line.id) for line in utterances_of(minutes) if person.said(line)}
 
     def quotes_them(cited: Citation | None) -> bool:
         return cited is not None and not gone.isdisjoint({cited.line, *cited.lines})

@@ -12,11 +12,14 @@ from ...core.text import loose_keys, word_keys
 from ...core.transcript import Span, Spans, Utterance
 from ..composition import live_transcript, present_minutes, read_folder
 from ..minutes.corrections import correct_lines, is_participant, microphone_of
+from ..minutes.editing import utterances_of
 from ..store.erased import erase_in_text, record_of
 from ..store.folder import MeetingFolder
 from ..store.journal import parse_record
 from ..store.schema import Attendance, Record
 from .naming import forms_of, split_names
+
+_ECHO_LAG_S = 0.5
 
 
 class ErasedPerson:
@@ -47,11 +50,32 @@ class ErasedPerson:
         self.shared = microphones.intersection(map(microphone_of, everyone - self.ids))
         self.own = microphones - self.shared
         self.anonymous = f"(erased {len(found.journal.erased) + 1})"
+        self._with_echo = {e.identity for e in found.journal.takes if e.cleaned} - microphones
+        self._word_times: dict[tuple[str, ...], list[float]] = defaultdict(list)
+        for line in utterances_of(minutes):
+            for word in line.words if self.has_id(line.speaker.id) else ():
+                self._word_times[tuple(word_keys(word.text))].append(word.start_s)
         names, self.namesakes = self._find_names()
         self.names = record_of(map(loose_keys, names))
 
     def has_id(self, id: str) -> bool:
         return id in self.ids or microphone_of(id) in self.own
+
+    def said(self, line: Utterance) -> bool:
+        """Whether a line is theirs, or is their echo, which was taken for someone else's speech.
+
+        It is echo if its microphone had some, and they said most of its words at the same moment.
+        One word, such as "yeah", is often said in unison.
+        """
+        if self.has_id(line.speaker.id):
+            return True
+        if microphone_of(line.speaker.id) not in self._with_echo:
+            return False
+        copied = sum(
+            any(abs(at_s - word.start_s) < _ECHO_LAG_S for at_s in self._times_of(word.text))
+            for word in line.words
+        )
+        return copied > max(1, len(line.words) / 2)
 
     def anonymous_id(self, id: str) -> str:
         return self.anonymous if microphone_of(id) in self.own else id
@@ -112,6 +136,9 @@ class ErasedPerson:
 
         return [e for e in self.others(live) if not theirs.within(*e.span) or is_confirmed(e)]
 
+    def _times_of(self, word: str) -> list[float]:
+        return self._word_times.get(tuple(word_keys(word)), [])
+
     def _attributed(self, lines: Sequence[Utterance]) -> Iterator[tuple[Utterance, bool]]:
         """Yield the lines, divided where a correction divides one, and whether each is theirs."""
         parts = [replace(line, id=str(index)) for index, line in enumerate(lines)]
@@ -119,7 +146,7 @@ class ErasedPerson:
             if correction.speaker_id:
                 parts = correct_lines(parts, correction)
         for part in parts:
-            yield replace(part, speaker=lines[int(part.id)].speaker), self.has_id(part.speaker.id)
+            yield replace(part, speaker=lines[int(part.id)].speaker), self.said(part)
 
     def _find_names(self) -> tuple[set[str], set[str]]:
         journal, corrections = self.found.journal, self.state.corrections

@@ -121,6 +121,22 @@ async def test_live_text_of_their_echo_goes_from_the_journal(new, root):
     assert (traces(root), heard(only_meeting(root))) == ([], BENS_AUDIO)
 
 
+@pytest.mark.parametrize("has_echo", [True, False])
+async def test_a_line_that_is_only_their_echo_goes_with_them(root, has_echo):
+    tracks = TALK | {BEN: script(0.6, "good morning", 1.0, "hello there yes", 4.0)}
+    async with serving(None) as server:
+        await finish(server.url, folder := await recorded(server.url, root, tracks))
+    if has_echo:  # The remover found some later, and has left a take of its own.
+        take = {"type": "take", "identity": "ben", "track_id": "ben", "cleaned": True}
+        append(folder, take | {"number": 9, "offset": 120_000})
+
+    forget_person(root, "zofia-q")
+
+    left = "hello there yes" if has_echo else "good morning hello there yes"
+    assert " ".join(line.text for line in load_minutes(folder).lines) == heard(folder)[0] == left
+    assert bool(traces(root)) != has_echo
+
+
 async def test_on_a_shared_microphone_their_lines_are_silenced(root):
     def label(audio, context):
         segments = shout(audio, per_segment=2).segments
