@@ -10,6 +10,7 @@ from ..minutes.editing import utterances_of, with_items, with_lines, with_wordin
 from ..minutes.model import Citation, Item, Minutes, TranscriptGap
 from ..store import schema
 from ..store.erased import MARK, erase_in_line, record_of
+from ..store.folder import MeetingTranscript
 from ..store.journal import encode
 from ..store.reconcile import CUT_OFF, JOURNAL_LOST
 from ..store.schema import Correction, FinalFile, Header, Missed, Record, Said, Stored
@@ -41,17 +42,20 @@ def plan_erasure(person: ErasedPerson, header: Header) -> Erasure:
     return Erasure(
         header=header,
         journal=_journal(person, header),
-        final=final
-        and FinalFile(
-            model=final.model,
-            redone=tuple(_stored(person, person.others(final.redone))),
-            kept=tuple(_stored(person, person.others(final.kept))),
-            missed=tuple(Missed.of(_anonymous_gap(person, gap)) for gap in final.gaps),
-        ),
+        final=_final(person, final) if final else None,
         names={id: name for id, name in person.state.names.items() if not person.has_id(id)},
         corrections=tuple(_corrections(person)),
         minutes=_minutes(person, has_audio=bool(audio.takes)),
         audio=audio,
+    )
+
+
+def _final(person: ErasedPerson, final: MeetingTranscript) -> FinalFile:
+    return FinalFile(
+        model=final.model,
+        redone=tuple(_stored(person, person.others(final.redone))),
+        kept=tuple(_stored(person, person.others(final.kept))),
+        missed=tuple(Missed.of(_anonymous_gap(person, gap)) for gap in final.gaps),
     )
 
 

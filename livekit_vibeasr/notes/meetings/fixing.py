@@ -12,7 +12,7 @@ from ..minutes import Minutes
 from ..minutes.corrections import apply_correction, ids_of, new_names, rename_speakers
 from ..minutes.model import Line
 from ..store.folder import MeetingFolder
-from ..store.schema import Correction, Passage
+from ..store.schema import CorrectedLine, Correction
 from ..store.store import locate
 
 
@@ -55,7 +55,7 @@ def fix(
     corrections = state.corrections
     chosen = [_line(minutes, number) for number in lines]
     passages = tuple(
-        Passage(speaker_id=e.speaker_id, start_s=e.start_s, end_s=e.end_s) for e in chosen
+        CorrectedLine(speaker_id=e.speaker_id, start_s=e.start_s, end_s=e.end_s) for e in chosen
     )
     for old, new in tidy_replacements(replace or {}):
         number = minutes.last_correction + 1

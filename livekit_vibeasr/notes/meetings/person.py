@@ -160,13 +160,13 @@ class ErasedPerson:
         }
         theirs, others = set[str](), set[str]()
         for id, name in known:
-            identity = {id} if is_participant(id) else set()
+            identity = {id} if is_participant(id) else set[str]()
             if not self.has_id(id):
                 others |= {name, *identity}
             else:  # A microphone's name, such as "Board room", is erased only as a whole.
                 theirs |= {*identity, *(forms_of(name) if id in self.ids else [name])}
-        for identity in self.own:  # An email address names them too.
-            theirs |= {e for e in journal.attributes.get(identity, {}).values() if "@" in e}
+        for own in self.own:  # An email address names them too.
+            theirs |= {e for e in journal.attributes.get(own, {}).values() if "@" in e}
         # What was misheard for their name everywhere is as good as their name.
         theirs |= {each.old for each in corrections if each.new in theirs and not each.passages}
         return split_names(theirs, others)

@@ -13,7 +13,7 @@ from ...core.exports import one_line
 from ...core.rewrite import Rewriter
 from ...core.text import UNSPACED, find_phrase, word_keys
 from ...core.transcript import Spans, Speaker, Utterance
-from ..store.schema import Correction, Passage, State
+from ..store.schema import CorrectedLine, Correction, State
 from .editing import utterances_of, with_items, with_lines, with_wording
 from .model import Attendee, Item, Minutes, Owner
 
@@ -102,7 +102,7 @@ def _rewriter(correction: Correction) -> Rewriter:
     return Rewriter(((old, new), (new, new)) if old.lower() in new.lower() else ((old, new),))
 
 
-def _covered(lines: Sequence[Utterance], passages: Sequence[Passage]) -> list[Spans]:
+def _covered(lines: Sequence[Utterance], passages: Sequence[CorrectedLine]) -> list[Spans]:
     """Return the passages' times within each line. A passage that is still a line means only it.
 
     Voices on a shared microphone are told apart anew by each pass, so only the microphone counts.

@@ -232,7 +232,7 @@ class FinalFile(Stored):
     missed: tuple[Missed, ...] = ()
 
 
-class Passage(Stored):
+class CorrectedLine(Stored):
     """A line of the minutes, known by what a new pass does not change: who spoke, and when."""
 
     speaker_id: str
@@ -250,7 +250,7 @@ class Correction(Stored):
     old: str = ""
     new: str
     speaker_id: str | None = None
-    passages: tuple[Passage, ...] = ()
+    passages: tuple[CorrectedLine, ...] = ()
 
 
 class State(Stored):

@@ -9,7 +9,7 @@ import pytest
 from livekit_vibeasr import Speaker, TimedWord, Utterance, fix_meeting
 from livekit_vibeasr.notes.minutes import load_minutes
 from livekit_vibeasr.notes.minutes.corrections import correct_lines
-from livekit_vibeasr.notes.store.schema import Correction, Passage
+from livekit_vibeasr.notes.store.schema import CorrectedLine, Correction
 from tests.notes.minutes.meeting import Replier, entry
 from tests.notes.support import finish, recorded
 
@@ -118,7 +118,7 @@ def test_a_line_that_a_new_pass_cut_differently_is_divided():
     words = tuple(TimedWord(text, n, n + 0.9) for n, text in enumerate("a b c d".split()))
     line = Utterance("1", Speaker("room", "Room (S3)", "S3"), "a b c d", 0, 3.9, words=words)
     elsewhere = replace(line, speaker=Speaker("cy", "Cy"))
-    passage = Passage(speaker_id="room#S0", start_s=2, end_s=4)
+    passage = CorrectedLine(speaker_id="room#S0", start_s=2, end_s=4)
     move = Correction(number=1, new="Ben", speaker_id="ben", passages=(passage,))
 
     parts = [(each.speaker.id, each.text) for each in correct_lines([line, elsewhere], move)]
