@@ -5,6 +5,7 @@
 
 The speakers must be Maya, John and Clara, who each have a voice. Every turn is heard on a new
 track, with the keyterms that the assistant has. The server is VIBEASR_URL, or else one is started.
+scenarios/calls_heard.jsonl is its output for calls.jsonl with Parakeet TDT 0.6B v3.
 """
 
 import argparse

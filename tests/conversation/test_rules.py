@@ -75,6 +75,7 @@ def test_a_person_with_the_agents_own_name_makes_it_unsure():
         "Nova, embed the chart",
         "nova apply the discount",
         "Nova focus on the budget.",
+        "And Nova Copy the finance team.",
         "Hallo Nova, was steht auf meiner Liste?",
         "Nova, dis-moi l'heure",
         "Nova, kun je dat opzoeken?",
@@ -82,6 +83,7 @@ def test_a_person_with_the_agents_own_name_makes_it_unsure():
         "Нова, который час?",
         "ノヴァさん、今何時？",
         "노바야 지금 몇 시야",
+        "노바 이 문서 요약해 줘",
         "诺娃，现在几点？",
         "Tell us a joke. Never",
     ],
@@ -170,6 +172,11 @@ def test_addressed_meets_its_targets_in_ten_languages_given_or_not(given):
     rates = turn_taking.score(turn_taking.addressed, scenarios)
     assert rates["false_answers"] <= 0.04
     assert rates["missed_answers"] <= 0.06
+
+
+def test_calls_are_answered_as_parakeet_wrote_them(monkeypatch, capsys):
+    rates = run_benchmark(monkeypatch, capsys, SCENARIOS.with_name("calls_heard.jsonl"))
+    assert rates["missed_answers"] <= 9 / 120
 
 
 def test_the_benchmark_counts_mistakes_and_takes_an_answer_to_last_two_seconds(

@@ -89,7 +89,9 @@ class _Mention:
         if distance > CLOSE:
             return None
         if self.opens:
-            return None if everyday else use if self.after.asks() else "unclear"
+            # A question mark is too little for an everyday word: "Will it rain?"
+            asked = self.table.asking.within(self.after.words) if everyday else self.after.asks()
+            return use if asked else "unclear"
         if self._is_followed_by_request():
             return use if self.closes or not distance else "unclear"
         return use if self._is_proper() and (ends_request or not distance) else None
@@ -113,7 +115,8 @@ class _Mention:
             return "unclear" if self._is_followed_by_request() else "mentioned"
         if not self.closes and self._is_subject_of(self.after):
             certain = self.table.after_mention.at_start(self.after.words, endings=False)
-            if self.greeted and self.after.asks():
+            polite = self.opens and self.table.asking.within(self.after.split(",")[0].words)
+            if (self.greeted and self.after.asks()) or (polite and not certain):
                 return "called"
             return "mentioned" if certain and not self.after.asks() else "unclear"
         if self.opens:
@@ -169,7 +172,7 @@ class _Mention:
         table, words = self.table, self.after.words
         if self.greeted or self.after.asks():
             return True
-        # "Nova Scotia" and "echo chambers are bad" begin with a longer name.
+        # "Nova Scotia is far" and "echo chambers are bad" begin with a longer name.
         second = self.after[1:]
         longer = table.after_mention.at_start(second.words, False) and self._is_subject_of(second)
         if self._is_ambiguous() and (self.punctuated or longer):
@@ -183,7 +186,9 @@ class _Mention:
         known = sum(word in table.common.words for word in words) / len(words)
         in_its_language = known >= _MIN_KNOWN or len(words) <= 2 or bool(SYLLABIC.match(words[0]))
         stated = table.conclusions.within(words)
-        return in_its_language and not (longer or stated or self.after.items[0].capitalised)
+        # Parakeet may start a sentence with no full stop before it: "Nova Copy the team."
+        proper = self.after.items[0].capitalised and not table.openers.at_start(second.words)
+        return in_its_language and not (longer or stated or proper)
 
     def _is_ambiguous(self) -> bool:
         table, words = self.table, self.after.words

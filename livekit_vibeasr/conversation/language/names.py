@@ -119,7 +119,8 @@ def _distance(heard: str, name: str) -> float | None:
     if heard == name:
         return 0.0
     syllabic = [bool(SYLLABIC.search(spelling)) for spelling in (heard, name)]
-    ours, theirs = (_sounds(each, foreign=sum(syllabic) == 1) for each in (name, heard))
+    foreign = sum(syllabic) == 1 or bool(_KATAKANA.match(name))
+    ours, theirs = _sounds(name, foreign), _sounds(heard, foreign)
     limit = 1.6 if len(ours) >= 6 else 1.0 if len(ours) >= 4 else 0.5
     if not (ours and theirs) or abs(len(ours) - len(theirs)) > 2:
         return None
