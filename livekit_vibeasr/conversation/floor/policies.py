@@ -8,7 +8,7 @@ from ...core.languages import is_backchannel, plain_words
 from ...core.transcript import Speaker
 from ..language import only_calls
 from ..language.mentions import uses
-from ..language.passage import Passage
+from ..language.wording import Wording
 from .policy import Decision, FloorPolicy, Ruling, Scene, Turn
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class OpenFloor(FloorPolicy):
 
     def decide(self, turn: Turn, scene: Scene) -> Decision:
         if "called" in uses(
-            Passage.of(turn.text, self.names), self.names, _names_around(turn, scene)
+            Wording.of(turn.text, self.names), self.names, _names_around(turn, scene)
         ):
             return Decision("interrupt", "called by name")
         return Decision("answer" if scene.answering else "interrupt", "the floor is open")
@@ -91,7 +91,7 @@ class Addressed(FloorPolicy):
             return Decision("unsure", "the name may have been called")
         return follow_up or Decision("listen", "not spoken to the agent")
 
-    def _follow_up(self, said: Passage, turn: Turn, scene: Scene) -> Decision | None:
+    def _follow_up(self, said: Wording, turn: Turn, scene: Scene) -> Decision | None:
         answered_s = scene.answered_s.get(turn.speaker.id)
         if answered_s is None or turn.start_s - answered_s > self.follow_up_s:
             return None
@@ -126,7 +126,7 @@ class Addressed(FloorPolicy):
             return ruling.decision.action == "listen"
         return "called" in uses(self._read(ruling.turn), _names_of(speaker), self.names)
 
-    def _resumes(self, said: Passage, turn: Turn, since: list[Ruling]) -> bool:
+    def _resumes(self, said: Wording, turn: Turn, since: list[Ruling]) -> bool:
         """Whether a turn goes back to the agent, though others have spoken in between."""
         if not said.is_request() or any(self._draws_away(turn.speaker, each) for each in since):
             return False
@@ -135,8 +135,8 @@ class Addressed(FloorPolicy):
             return said.table.continuations.at_start(rest.words) > 0
         return True
 
-    def _read(self, turn: Turn) -> Passage:
-        return Passage.of(turn.text, self.names, self.language)
+    def _read(self, turn: Turn) -> Wording:
+        return Wording.of(turn.text, self.names, self.language)
 
     def _answers_a_who_question(self, turn: Turn, scene: Scene) -> bool:
         """As in "Who takes the notes?" "Nova."."""
@@ -184,13 +184,13 @@ def _agent_asked(scene: Scene) -> bool:
     return scene.agent_said.rstrip().endswith(("?", "？"))
 
 
-def _tells_to_stop(said: Passage) -> bool:
+def _tells_to_stop(said: Wording) -> bool:
     """As in "okay, stop". Some stop words, such as "wait", are lead-ins too."""
     num_leading = len(said) - len(said.after(said.table.lead_ins))
     return any(said.table.stops.at_start(said[n : n + 8].words) for n in range(num_leading + 1))
 
 
-def _calls_a_group(said: Passage) -> bool:
+def _calls_a_group(said: Wording) -> bool:
     """As in "right, everyone, let's go" or "王经理，你看呢", but not "yes, to everyone"."""
     clauses = said.split(",.?")
     for clause in clauses if len(clauses) > 1 else ():
@@ -202,7 +202,7 @@ def _calls_a_group(said: Passage) -> bool:
     return False
 
 
-def _may_be_a_nickname(said: Passage, names: list[str]) -> bool:
+def _may_be_a_nickname(said: Wording, names: list[str]) -> bool:
     """As in "Mike, can you?" when a Michael is present."""
     first = said[:1]
     unknown = first.mark == "," and first.words[0] not in said.table.common.words
@@ -210,7 +210,7 @@ def _may_be_a_nickname(said: Passage, names: list[str]) -> bool:
     return alike and (said[1:].opens_request() or said.mark == "?")
 
 
-def _is_a_remark(said: Passage) -> bool:
+def _is_a_remark(said: Wording) -> bool:
     """As in "okay, I'll call them", but not "I'll take the first" or "no, it's on Friday"."""
     table, words = said.table, said.words
     if said.is_request() or table.choosing.within(words) or table.denials.at_start(words):

@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 
 from .names import find_names
-from .passage import Passage
+from .wording import Wording
 
 
 def only_calls(text: str, names: Iterable[str]) -> bool:
     """Whether the text is just "Hey Nova", which a breath and then the request will follow."""
-    passage = Passage.of(text, names)
-    table = passage.table
-    for match in find_names(passage[:16], names):
-        before, after = passage.words[: match.start], passage.words[match.end :]
+    wording = Wording.of(text, names)
+    table = wording.table
+    for match in find_names(wording[:16], names):
+        before, after = wording.words[: match.start], wording.words[match.end :]
         if not (match.inflected or table.hails.strip(before) or table.honorifics.strip(after)):
             return True
     return False

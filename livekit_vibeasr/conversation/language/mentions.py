@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from .names import CLOSE, SAME, SYLLABIC, NameMatch, find_names
-from .passage import Passage
+from .wording import Wording
 
 Use = Literal["called", "mentioned", "unclear"]
 
@@ -19,16 +19,16 @@ _MIN_KNOWN = 0.25
 """With a smaller share of its words in the table, a sentence may be in some other language."""
 
 
-def uses(passage: Passage, names: Iterable[str], others: Iterable[str] = ()) -> set[Use]:
+def uses(wording: Wording, names: Iterable[str], others: Iterable[str] = ()) -> set[Use]:
     """Return the ways in which one person's `names` occur. `others` are everyone else's."""
     others = list(others)
     found: set[Use | None] = set()
-    for match in find_names(passage, names):
-        rivals = find_names(passage[match.start : match.end], others)
+    for match in find_names(wording, names):
+        rivals = find_names(wording[match.start : match.end], others)
         size = match.end - match.start
         rival = min((r.distance for r in rivals if r.end - r.start == size), default=float("inf"))
         if match.distance <= rival:
-            use = _Mention(passage, match).use()
+            use = _Mention(wording, match).use()
             found.add("unclear" if use == "called" and match.distance == rival else use)
     return {use for use in found if use}
 
@@ -46,16 +46,16 @@ class _Mention:
         closes: Nothing joins it to the words after it.
     """
 
-    def __init__(self, passage: Passage, match: NameMatch) -> None:
-        self.table = table = passage.table
+    def __init__(self, wording: Wording, match: NameMatch) -> None:
+        self.table = table = wording.table
         self.match = match
-        self.name = passage[match.start : match.end]
-        nearby = passage[max(0, match.start - _REACH) : match.end + _REACH]
+        self.name = wording[match.start : match.end]
+        nearby = wording[max(0, match.start - _REACH) : match.end + _REACH]
         self.punctuated = any(item.mark for item in nearby.items)
         self.cased = any(item.capitalised for item in nearby.items)
 
-        self.before = passage[max(0, match.start - _REACH) : match.start + 1].split()[-1][:-1]
-        self.lead_up = passage[max(0, match.start - _REACH) : match.start].split()[-1]
+        self.before = wording[max(0, match.start - _REACH) : match.start + 1].split()[-1][:-1]
+        self.lead_up = wording[max(0, match.start - _REACH) : match.start].split()[-1]
         self.stem = self.before
         while size := table.lead_ins.at_end(self.stem.words):
             self.stem = self.stem[:-size]
@@ -65,9 +65,9 @@ class _Mention:
 
         end = match.end
         if not self.name.mark:
-            end += table.honorifics.at_start(passage[end : end + _REACH].words)
-        mark = passage[end - 1 : end].mark
-        self.rest = passage[end : end + _REACH]
+            end += table.honorifics.at_start(wording[end : end + _REACH].words)
+        mark = wording[end - 1 : end].mark
+        self.rest = wording[end : end + _REACH]
         self.after = self.rest[:0] if mark in (".", "?") else self.rest.split()[0]
         self.closes = bool(mark) or not self.rest
 
@@ -137,12 +137,12 @@ class _Mention:
         introduced = self.table.quoting.at_end(words) > self.table.last.at_end(words)
         return self.name.items[0].quoted or (introduced and (self.greeted or bool(self.after)))
 
-    def _completes(self, before: Passage) -> bool:
+    def _completes(self, before: Wording) -> bool:
         """Whether the words need the name: "ask" and "with" do, but "turn it on" does not."""
         words = before.words
         return self.table.before_mention.at_end(words) > self.table.last.at_end(words)
 
-    def _is_subject_of(self, after: Passage) -> bool:
+    def _is_subject_of(self, after: Wording) -> bool:
         """Tell "(Nova) is wrong" from "(Nova) is it late"."""
         table, words = self.table, after.words
         own_clause = max(table.requests.at_start(words), table.openers.at_start(words))

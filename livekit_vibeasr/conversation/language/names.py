@@ -9,7 +9,7 @@ from anyascii import anyascii
 
 from ...core.languages import plain_words
 from ...core.text import UNSPACED
-from .passage import Passage
+from .wording import Wording
 
 SAME = 0.1
 """The distance of another spelling of the same sounds, such as "Novah" or "ノバ" for "Nova"."""
@@ -57,7 +57,7 @@ _SYLLABLES = (
 
 @dataclass(frozen=True)
 class NameMatch:
-    """`passage[start:end]` sounds like a name.
+    """`wording[start:end]` sounds like a name.
 
     Attributes:
         inflected: It has a case ending, so it is a part of its sentence.
@@ -69,13 +69,13 @@ class NameMatch:
     inflected: bool
 
 
-def find_names(passage: Passage, names: Iterable[str]) -> Iterator[NameMatch]:
+def find_names(wording: Wording, names: Iterable[str]) -> Iterator[NameMatch]:
     """Yield the best readings that do not overlap. A name may be split in two: "no va"."""
     candidates = [
         match
         for name in map(plain_words, names)
-        for start in range(len(passage) if name else 0)
-        for match in _readings(passage, start, name)
+        for start in range(len(wording) if name else 0)
+        for match in _readings(wording, start, name)
     ]
     taken: set[int] = set()
     for match in sorted(candidates, key=lambda match: (match.distance, match.start - match.end)):
@@ -84,32 +84,33 @@ def find_names(passage: Passage, names: Iterable[str]) -> Iterator[NameMatch]:
             yield match
 
 
-def _readings(passage: Passage, start: int, name: list[str]) -> Iterator[NameMatch]:
-    items, table, spelling = passage.items, passage.table, "".join(name)
+def _readings(wording: Wording, start: int, name: list[str]) -> Iterator[NameMatch]:
+    items, table, spelling = wording.items, wording.table, "".join(name)
     unspaced = bool(_UNSPACED.match(items[start].text))
     longest = max(len(name) + 1, _LONGEST_UNSPACED * unspaced)
     heard = ""
     for end in range(start + 1, min(start + longest, len(items)) + 1):
-        heard += items[end - 1].text
-        runs_on = _splits_katakana(passage, end) and not (heard == spelling and end - start > 2)
-        if runs_on or _splits_katakana(passage, start):
+        last = items[end - 1].text
+        heard += last
+        runs_on = _splits_katakana(wording, end) and not (heard == spelling and end - start > 2)
+        if runs_on or _splits_katakana(wording, start):
             continue
         # In a script without spaces, too many runs of characters sound a little like any name.
         bounded = (not start or items[start - 1].mark) and (items[end - 1].mark or not items[end:])
         broken = any(item.mark for item in items[start : end - 1])
         limit = CLOSE if end - start > len(name) and not unspaced else float("inf")
         limit = SAME if broken or (unspaced and not bounded) else limit
-        for ending in ("", *table.honorifics.ending(heard), *table.cases.ending(heard)):
+        for ending in ("", *table.honorifics.ending(last), *table.cases.ending(last)):
             distance = _distance(heard.removesuffix(ending), spelling)
             if distance is not None and distance <= limit:
                 yield NameMatch(distance, start, end, ending in table.cases)
 
 
-def _splits_katakana(passage: Passage, at: int) -> bool:
+def _splits_katakana(wording: Wording, at: int) -> bool:
     """A run of katakana is one word: "カサノバ" does not name "ノバ"."""
-    pair = passage.items[max(0, at - 1) : at + 1]
+    pair = wording.items[max(0, at - 1) : at + 1]
     joined = len(pair) == 2 and not pair[0].mark
-    hailed = joined and passage.table.hails.at_end(passage[max(0, at - 6) : at].words)
+    hailed = joined and wording.table.hails.at_end(wording[max(0, at - 6) : at].words)
     return joined and not hailed and all(_KATAKANA.match(item.text) for item in pair)
 
 

@@ -18,7 +18,7 @@ _SPACE_AS_COMMA = re.compile(rf"(?<=[{UNSPACED}ー]) +(?=[{UNSPACED}])")
 
 
 @dataclass(frozen=True)
-class PassageWord:
+class MarkedWord:
     """One word, or one character of a script without spaces.
 
     Attributes:
@@ -33,10 +33,10 @@ class PassageWord:
 
 
 @dataclass(frozen=True)
-class Passage:
+class Wording:
     """A run of words. It can be sliced, and is false when empty."""
 
-    items: tuple[PassageWord, ...]
+    items: tuple[MarkedWord, ...]
     table: Language
 
     @classmethod
@@ -53,7 +53,7 @@ class Passage:
             for place, spelling in enumerate(spellings, start=1):
                 own_mark = mark if place == len(spellings) else ""
                 key = "".join(plain_words(spelling))
-                items.append(PassageWord(key, own_mark, spelling[0].isupper(), quoted))
+                items.append(MarkedWord(key, own_mark, spelling[0].isupper(), quoted))
         named = plain_words(" ".join(names))
         table = language_of([item.text for item in items if item.text not in named], language)
         return cls(tuple(items), table)
