@@ -13,7 +13,7 @@ import soxr
 from livekit import local_inference
 from livekit.agents import LanguageCode
 from livekit.agents.inference import TurnDetector
-from livekit.agents.utils import aio, log_exceptions
+from livekit.agents.utils import aio
 
 from ..core.audio import SAMPLE_RATE, Pcm
 from .speech import SpeechAudio
@@ -73,10 +73,11 @@ class PauseJudge:
     async def aclose(self) -> None:
         await aio.cancel_and_wait(*self._tasks.tasks)
 
-    @log_exceptions(logger=logger)
     async def _judge(self, detector: TurnDetector, language: str | None) -> None:
-        """A failure leaves the judge busy, so it is logged once, and the text alone decides."""
-        while self._next:
-            (position, pcm), self._next = self._next, None
-            self._report(position, await measure_doubt(detector, pcm, language))
-        self._busy = False
+        try:
+            while self._next:
+                (position, pcm), self._next = self._next, None
+                self._report(position, await measure_doubt(detector, pcm, language))
+            self._busy = False
+        except Exception:  # The judge stays busy, so this stream does not try again.
+            logger.exception("The turn detector failed, so only the text will prolong a turn")

@@ -8,7 +8,7 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import APIConnectOptions, APIError, stt
 
-from ..client.events import Connected, Event, Revision, Usage
+from ..client.events import Connected, Event, Flushed, Revision, Usage
 from ..client.frames import FrameInput
 from ..client.options import Options
 from ..client.transcriber import Transcriber
@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 BACKLOG_S = 30 * 60
 LIVE_LEAD_S = 0.5
+COMMIT_WAITS_S = 2.0
+"""How long `session.commit_user_turn()` waits for its flush, unless its caller says otherwise."""
 
 
 class SpeechStream(stt.RecognizeStream):
@@ -47,6 +49,8 @@ class SpeechStream(stt.RecognizeStream):
         self._offset_s: float | None = None
         self._pushed_at = time.time()
         self._lead_s = 0.0
+        self._flushed_at: float | None = None
+        self._warned_of_late_flush = False
         self._events = SpeechEvents(self._event_ch.send_nowait, self._describe, self._wall_time)
         self._transcriber = Transcriber(options, voices, self._handle, backlog_s=BACKLOG_S)
         self._audio = FrameInput(self._transcriber.push)
@@ -58,6 +62,7 @@ class SpeechStream(stt.RecognizeStream):
 
     def flush(self) -> None:
         self._check_open()
+        self._flushed_at = time.monotonic()
         self._events.expect_flush()
         self._audio.flush()
         self._transcriber.flush()
@@ -104,7 +109,22 @@ class SpeechStream(stt.RecognizeStream):
         else:
             if isinstance(event, Usage) or (isinstance(event, Revision) and event.utterances):
                 self._mark_provider_progress()
+            if isinstance(event, Flushed):
+                self._check_flush_was_in_time()
             self._events.handle(event)
+
+    def _check_flush_was_in_time(self) -> None:
+        """A session that has stopped waiting answers an empty message, and logs nothing."""
+        flushed_at, self._flushed_at = self._flushed_at, None
+        took_s = time.monotonic() - flushed_at if flushed_at and self._events.live else 0.0
+        if took_s > COMMIT_WAITS_S and not self._warned_of_late_flush:
+            self._warned_of_late_flush = True
+            logger.warning(
+                "A final came %.1f s after its flush, and a session waits only %.0f s by default. "
+                "For push-to-talk, call session.commit_user_turn(transcript_timeout=30)",
+                took_s,
+                COMMIT_WAITS_S,
+            )
 
     def _describe(self, utterances: Sequence[Utterance]) -> stt.SpeechData:
         language = self.options.language

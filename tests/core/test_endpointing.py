@@ -2,7 +2,13 @@ import math
 
 import pytest
 
-from livekit_vibeasr.core.endpointing import TurnEvidence, is_too_long, turn_ends_in_s
+from livekit_vibeasr.core.endpointing import (
+    TurnEvidence,
+    floor_waits_s,
+    is_too_long,
+    turn_ends_in_s,
+)
+from livekit_vibeasr.core.transcript import Speaker, Utterance
 
 
 @pytest.mark.parametrize(
@@ -31,6 +37,23 @@ from livekit_vibeasr.core.endpointing import TurnEvidence, is_too_long, turn_end
 )
 def test_a_turn_ends_by_its_evidence(evidence, wait_s):
     assert turn_ends_in_s(evidence) == wait_s
+
+
+@pytest.mark.parametrize(
+    ("fields", "num_chars", "only_name", "wait_s"),
+    [
+        ({}, 20, False, 0),
+        ({"hold_s": 0.7}, 20, False, 0.7),
+        ({"hold_s": 0.7}, 5, True, 2),
+        ({"ends_turn": False}, 20, False, math.inf),
+        ({"ends_turn": False}, 8001, False, 0),
+    ],
+)
+def test_a_floor_waits_as_the_final_says_and_after_a_bare_name(
+    fields, num_chars, only_name, wait_s
+):
+    final = Utterance("id", Speaker("ana", "Ana"), "Nova.", 0, 1, **fields)
+    assert floor_waits_s(final, num_chars=num_chars, only_name=only_name) == wait_s
 
 
 def test_a_monologue_is_cut_sooner_at_a_break():
