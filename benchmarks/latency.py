@@ -73,8 +73,12 @@ async def delays(recognizer: stt.STT, pcm: Pcm, ends_s: list[float]) -> list[flo
             if event.type is FINAL and event.alternatives[0].text
         ]
         await playing
-    # A final answers the latest end of speech whose endpoint had passed.
-    return [at_s - ends_s[bisect.bisect(ends_s, at_s - 0.9 * ENDPOINT_S) - 1] for at_s in finals_s]
+    # A final answers the latest end of speech whose endpoint had passed. A second final after one
+    # end is for quiet speech that only the plugin's VAD heard, and has no end to be timed from.
+    answered_s: dict[int, float] = {}
+    for at_s in finals_s:
+        answered_s.setdefault(bisect.bisect(ends_s, at_s - 0.9 * ENDPOINT_S), at_s)
+    return [at_s - ends_s[count - 1] for count, at_s in answered_s.items() if count]
 
 
 async def compare(calls: list[list[Pcm]]) -> None:

@@ -33,6 +33,7 @@ from livekit_vibeasr.client.speech import find_speech
 from livekit_vibeasr.client.transcriber import transcribe
 from livekit_vibeasr.client.turn_detector import local_detector, measure_doubt
 from livekit_vibeasr.client.vad import DefaultVAD
+from livekit_vibeasr.core.audio import to_samples
 from livekit_vibeasr.core.endpointing import DOUBT_S, TurnEvidence, silence_needed_s
 from livekit_vibeasr.core.text import word_keys
 from livekit_vibeasr.core.voices import VoiceTracker
@@ -40,6 +41,8 @@ from livekit_vibeasr.media import read_audio
 
 ENDPOINT_S = 0.5
 LONGEST_PAUSE_S = 3.0
+LONGEST_FILE_S = 180
+"""Every call is shorter. Of each interview, only this much is heard."""
 NOTICED_S = 0.064
 """The VAD needs two windows to notice that speech has resumed."""
 FIXED_S = (0.5, 0.6, 0.7, 0.8, 1.0, 1.5, 2.0)
@@ -66,7 +69,7 @@ class Stop:
 
 
 async def hear(path: Path) -> list[Spoken]:
-    pcm = np.concatenate(list(read_audio(path)))
+    pcm = np.concatenate(list(read_audio(path)))[: to_samples(LONGEST_FILE_S)]
     options = replace(STT(endpoint_s=ENDPOINT_S).options, recorded=True)
     finals = (await transcribe(pcm, options, VoiceTracker(), retry=PLAYBACK)).finals
     stretches = await find_speech([(0, pcm)], DefaultVAD(), ENDPOINT_S)
@@ -128,6 +131,16 @@ def waits_s(stops: Sequence[Stop], doubt_s: float) -> list[float]:
     return [max(ENDPOINT_S, silence_needed_s(each.evidence, doubt_s)) for each in stops]
 
 
+def rules(stops: Sequence[Stop]) -> dict[str, list[float]]:
+    """Return the waits of the plugin's rule, and of each of its two parts."""
+    wordless = [replace(each, evidence=replace(each.evidence, text="")) for each in stops]
+    return {
+        "Text alone": waits_s(stops, 0),
+        "Detector alone": waits_s(wordless, DOUBT_S),
+        "Text and detector": waits_s(stops, DOUBT_S),
+    }
+
+
 def cut_ins(stops: Sequence[Stop], waits: Sequence[float]) -> int:
     return sum(w < s.pause_s + NOTICED_S < math.inf for s, w in zip(stops, waits, strict=True))
 
@@ -146,16 +159,16 @@ def fit(stops: Sequence[Stop]) -> float:
     return min(CANDIDATES_S, key=lambda s: np.divide(*against_fixed(stops, waits_s(stops, s))))
 
 
-def report(title: str, stops: Sequence[Stop], rules: dict[str, list[float]]) -> None:
+def report(title: str, stops: Sequence[Stop], ours_by_name: dict[str, list[float]]) -> None:
     num_turns = sum(each.pause_s == math.inf for each in stops)
     print(f"\n{title}: {num_turns} ends of turn, and {len(stops) - num_turns} pauses inside one")
     print(f"{'':32}Mean wait  Ends held  Cut-ins  Per 100 turns  Fixed, same wait")
     fixed = {f"Fixed, {wait_s} s": [wait_s] * len(stops) for wait_s in FIXED_S}
-    for name, waits in (fixed | rules).items():
+    for name, waits in (fixed | ours_by_name).items():
         ends, (ours, theirs) = np.array(at_ends(stops, waits)), against_fixed(stops, waits)
         line = f"{name:32}{ends.mean():7.2f} s{np.mean(ends > ENDPOINT_S):11.0%}{ours:9}"
         line += f"{100 * ours / num_turns:15.0f}"
-        print(line + (f"{theirs:11} ({ours / theirs - 1:+.0%})" if name in rules else ""))
+        print(line + (f"{theirs:11} ({ours / theirs - 1:+.0%})" if name in ours_by_name else ""))
 
 
 def compare(folder: Path, cache: Path) -> None:
@@ -168,16 +181,14 @@ def compare(folder: Path, cache: Path) -> None:
     for session, own in itertools.groupby(stops, key=lambda each: each.session):
         fitted.append(fit([each for each in stops if each.session != session]))
         left_out += waits_s(list(own), fitted[-1])
-    rules = {"Text alone": waits_s(stops, 0), "Text and detector": waits_s(stops, DOUBT_S)}
-    report("bank-calls", stops, rules | {"The same, each call left out": left_out})
+    report("bank-calls", stops, rules(stops) | {"The same, each call left out": left_out})
     print(f"DOUBT_S is {DOUBT_S}. All the calls fit {fit(stops)}, and those left in fit {fitted}")
     stops = []
     for path in interviews:
         rows = [row for row in read_reference(path.parent) if row["session_id"] == path.stem]
         stops += stops_in_interview(path.stem, tracks[path], rows)
     if stops:
-        rules = {"Text alone": waits_s(stops, 0), "Text and detector": waits_s(stops, DOUBT_S)}
-        report("clinic-interviews", stops, rules)
+        report("clinic-interviews", stops, rules(stops))
 
 
 def main() -> None:
