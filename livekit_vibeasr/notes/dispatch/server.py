@@ -69,8 +69,8 @@ class NoteTakerServer(AgentServer):
         # LiveKit starts processes a few at a time, so in a burst the first bots would starve the
         # rest. Only on Linux are idle ones cheap, as copies of the fork server.
         num_idle = max_meetings if sys.platform == "linux" else 1
-        defaults = _DEFAULTS | {"load_fnc": self._load, "num_idle_processes": num_idle}
-        super().__init__(**defaults | options, preload_modules=preload)
+        defaults: dict[str, Any] = {"load_fnc": self._load, "num_idle_processes": num_idle}
+        super().__init__(**_DEFAULTS | defaults | options, preload_modules=preload)
         self._make_taker = taker
         self._patterns = [each.strip() for each in rooms.split(",") if each.strip()]
         self._max_meetings = max_meetings

@@ -76,14 +76,15 @@ class Interrupted:
     journal: Journal
 
     @classmethod
-    def read(cls, store: Store, entry: StoredMeeting) -> Self | None:
+    def read(cls, store: Store, entry: StoredMeeting, room_name: str | None = None) -> Self | None:
+        """Return None for any other kind of meeting, or for another room's if one is named."""
         if entry.has_minutes:
             return None
         try:
             header = Header.model_validate_json(store.read(entry.key, HEADER) or b"")
         except (ValidationError, PermissionError):
             return None
-        if not header.bot:
+        if not header.bot or room_name not in (None, header.room_name):
             return None
         lines = (store.read(entry.key, JOURNAL) or b"").splitlines(keepends=True)
         return cls(entry.key, header, Journal.parse(lines))
@@ -110,12 +111,12 @@ class Interrupted:
 
 
 async def find_interrupted(
-    store: Store, bot: str | None, timeout_s: float = LISTING_S
+    store: Store, bot: str | None, room_name: str | None = None, timeout_s: float = LISTING_S
 ) -> list[Interrupted]:
     """Return an agent name's meetings, oldest first. A store that does not answer has none."""
 
     def find() -> list[Interrupted]:
-        found = (Interrupted.read(store, entry) for entry in store.entries())
+        found = (Interrupted.read(store, entry, room_name) for entry in store.entries())
         return [each for each in found if each and each.header.bot == bot]
 
     try:
@@ -169,7 +170,8 @@ async def go_on_with(
     Args:
         is_expected: An earlier bot is known to have been in the room.
     """
-    found = await find_interrupted(store, header.bot, LISTING_S if is_expected else HASTY_LISTING_S)
+    timeout_s = LISTING_S if is_expected else HASTY_LISTING_S
+    found = await find_interrupted(store, header.bot, header.room_name, timeout_s)
     found = [each for each in found if each.goes_on_as(header, people)]
     if not found:
         return None, None

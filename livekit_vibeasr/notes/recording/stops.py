@@ -44,14 +44,17 @@ class StopTap(Tap):
         """
         self._on(listener, "audio", lambda audio: self._on_audio(audio, room))
         self._on(listener, "joined", lambda _: self._heard_to_s.clear())
-        for event in ("track_unmuted", "track_subscribed"):
-            self._on(room, event, lambda _, track, *__: self._heard_to_s.pop(track.sid, None))
+        self._on(room, "track_unmuted", self._start_over)
+        self._on(room, "track_subscribed", self._start_over)
 
     async def aclose(self) -> None:
         await super().aclose()
         self._closing.set()
         await asyncio.to_thread(self._thread.join)
         self._journal()
+
+    def _start_over(self, _: object, publication: rtc.TrackPublication, *__: object) -> None:
+        self._heard_to_s.pop(publication.sid, None)
 
     def _on_audio(self, audio: TrackAudio, room: rtc.Room) -> None:
         who = room.remote_participants.get(audio.speaker.identity)
