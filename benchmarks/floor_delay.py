@@ -49,9 +49,10 @@ async def measure(turns: int, people: list[str]) -> list[np.ndarray]:
         remark = side_talk[number % len(side_talk)]
         call.begin(bystander, remark)
         await call.settle()
+        requested_at.clear()
         began_at = clocks()
         await call.ask(asker, f"Could you tell us what item {number} on the agenda is, Nova?")
-        delays_ms.append(1000 * (requested_at[-1] - began_at))
+        delays_ms.append(1000 * (requested_at[0] - began_at))
         call.say(bystander, remark)
     await call.aclose()
     return delays_ms

@@ -41,8 +41,9 @@ JOIN_TIMEOUT_S = 60.0
 class Dispatcher:
     """Keeps a transcriber in the room. LiveKit offers a room to its workers only once."""
 
-    def __init__(self, livekit: api.LiveKitAPI, room: str) -> None:
+    def __init__(self, livekit: api.LiveKitAPI, room: str, agent: str) -> None:
         self._livekit = livekit
+        self._agent = agent
         self._room = room
         self._offered_at: dict[str, float] = {}
         self._lock = asyncio.Lock()
@@ -53,12 +54,14 @@ class Dispatcher:
             request = api.ListParticipantsRequest(room=self._room)
             everyone = (await self._livekit.room.list_participants(request)).participants
             for participant in everyone:
-                if participant.attributes.get("lk.agent_name") == TRANSCRIBER:
+                if participant.attributes.get("lk.agent_name") == self._agent:
                     # Expire the old offers, so that the room is offered again as soon as it leaves.
                     self._offered_at = dict.fromkeys(self._offered_at, -math.inf)
                     return participant.attributes.get("vibeasr.problem", "")
             if not everyone or await self._offer_room():
-                return "Waiting for the transcriber, which is on its way."
+                return f"Waiting for the {self._agent}, which is on its way."
+            if self._agent != TRANSCRIBER:
+                return f"Waiting for the {self._agent}. If its worker is not running, start it."
             return (
                 "Waiting for the transcriber. If it is not running, start it with: "
                 "python -m livekit.agents start --dev examples/room_transcriber.py"
@@ -68,13 +71,13 @@ class Dispatcher:
         """Replace any offer that has had its time. Return whether a worker has taken the room."""
         service = self._livekit.agent_dispatch
         for offer in await service.list_dispatch(self._room):
-            if offer.agent_name == TRANSCRIBER:
+            if offer.agent_name == self._agent:
                 taken = bool(offer.state.jobs)
                 age_s = time.monotonic() - self._offered_at.setdefault(offer.id, time.monotonic())
                 if age_s < (JOIN_TIMEOUT_S if taken else OFFER_TIMEOUT_S):
                     return taken
                 await service.delete_dispatch(offer.id, self._room)
-        request = api.CreateAgentDispatchRequest(agent_name=TRANSCRIBER, room=self._room)
+        request = api.CreateAgentDispatchRequest(agent_name=self._agent, room=self._room)
         self._offered_at = {(await service.create_dispatch(request)).id: time.monotonic()}
         return False
 
@@ -82,12 +85,12 @@ class Dispatcher:
 DISPATCHER = web.AppKey("dispatcher", Dispatcher)
 
 
-def make_app(room: str, secret: str) -> web.Application:
+def make_app(room: str, secret: str, agent: str = TRANSCRIBER) -> web.Application:
     """Any web page and any local user can reach loopback, so a POST takes the link's secret."""
 
     async def connect(app: web.Application) -> AsyncIterator[None]:
         async with api.LiveKitAPI() as livekit:
-            app[DISPATCHER] = Dispatcher(livekit, room)
+            app[DISPATCHER] = Dispatcher(livekit, room, agent)
             yield
 
     def check_link(request: web.Request) -> None:
@@ -106,7 +109,9 @@ def make_app(room: str, secret: str) -> web.Application:
         name = " ".join((await request.read()).decode(errors="replace").split())
         if not 0 < len(name) <= MAX_NAME_CHARS:
             raise web.HTTPBadRequest(text=f"Give a name of 1 to {MAX_NAME_CHARS} characters.")
-        return web.json_response({"url": os.environ["LIVEKIT_URL"], "token": mint(room, name)})
+        return web.json_response(
+            {"url": os.environ["LIVEKIT_URL"], "token": mint(room, name, agent)}
+        )
 
     async def send_status(request: web.Request) -> web.Response:
         check_link(request)
@@ -135,9 +140,9 @@ def explain(error: Exception) -> str:
     )
 
 
-def mint(room: str, name: str) -> str:
+def mint(room: str, name: str, agent: str) -> str:
     """The first person to join makes the room, which then calls in the transcriber."""
-    transcriber = api.RoomAgentDispatch(agent_name=TRANSCRIBER)
+    transcriber = api.RoomAgentDispatch(agent_name=agent)
     return (
         api.AccessToken()
         .with_identity(f"guest-{secrets.token_hex(4)}")
@@ -163,6 +168,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--room", default=f"captions-{secrets.token_hex(4)}", help="default: new")
     parser.add_argument("--port", type=int, default=0, help="default: any free port")
+    parser.add_argument("--agent", default=TRANSCRIBER, help="the worker that captions the room")
     arguments = parser.parse_args()
     needed = ("LIVEKIT_URL", "LIVEKIT_API_KEY", "LIVEKIT_API_SECRET")
     if missing := [name for name in needed if not os.environ.get(name)]:
@@ -174,7 +180,7 @@ def main() -> None:
         sys.exit(f"Cannot use port {arguments.port}: {error}")
     secret = secrets.token_urlsafe()
     print(f"Open http://127.0.0.1:{listening.getsockname()[1]}/#{secret}", flush=True)
-    web.run_app(make_app(arguments.room, secret), sock=listening, print=None)
+    web.run_app(make_app(arguments.room, secret, arguments.agent), sock=listening, print=None)
 
 
 if __name__ == "__main__":

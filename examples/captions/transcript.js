@@ -19,7 +19,9 @@ export async function receive(reader, { identity }) {
     speakers.get(identity) ?? noteSpeaker({ identity, name: attributes["vibeasr.speaker_name"] });
   const { row } = caption;
   row.hidden = !text; // An empty revision withdraws the segment.
-  row.className = attributes["lk.transcription_final"] === "false" ? "interim" : "final";
+  // An agent's reply is one stream, which is marked as final only as it closes.
+  const isInterim = reader.info.attributes?.["lk.transcription_final"] === "false";
+  row.className = isInterim ? "interim" : "final";
   row.style.setProperty("--hue", hue);
   row.firstChild.textContent = name;
   row.lastChild.textContent = text;

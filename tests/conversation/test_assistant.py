@@ -7,18 +7,24 @@ import runpy
 import wave
 from unittest.mock import MagicMock
 
+import numpy as np
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from livekit import api
 
 from agents import assistant
+from benchmarks.long_conversation import FACT
+from livekit_vibeasr.conversation.guard import apology_in
+from livekit_vibeasr.core.text import estimate_tokens
+from livekit_vibeasr.media import read_audio
+from tests.examples import visitor
 from tests.support.conversations import call as tool_call
 from tests.support.conversations import user_lines
 from tests.support.programs import python
 from tests.support.rooms import ServerStage
 from tests.support.serving import free_port, serve, until
-from tests.support.tones import ToneEngine, say
+from tests.support.tones import ToneEngine, say, silence
 
 
 def obey(chat_ctx):
@@ -111,7 +117,7 @@ async def complete(request):
 
 
 @contextlib.asynccontextmanager
-async def models(spoken):
+async def models(spoken, complete=complete):
     async def synthesise(request):
         spoken.append((await request.json())["input"])
         with wave.open(file := io.BytesIO(), "wb") as writer:
@@ -162,3 +168,118 @@ async def test_the_worker_answers_beside_a_note_taker(livekit_server, tmp_path, 
             await client.room.delete_room(api.DeleteRoomRequest(room=stage.name))
             (minutes,) = await until(lambda: list(tmp_path.glob("meetings/*/minutes.json")), 60)
     assert "milk" in minutes.read_text()
+
+
+@contextlib.asynccontextmanager
+async def worker(livekit_server, tmp_path, complete):
+    async with models([], complete) as url, serve(ToneEngine()) as recogniser:
+        environment = livekit_server.environment | {
+            "VIBEASR_URL": recogniser.url,
+            "VIBEASR_LLM_URL": url,
+            "VIBEASR_LLM_MODEL": "any",
+            "ASSISTANT_MINUTES_DIRECTORY": str(tmp_path / "meetings"),
+            "ASSISTANT_HEALTH_PORT": str(free_port()),
+        }
+        command = "agents/assistant.py", "start"
+        async with python(tmp_path / "worker.log", environment, *command) as printed:
+            await printed("registered worker")
+            yield
+
+
+class RememberingModel:
+    """Searches when asked about Ben, and otherwise reads out the start of its prompt."""
+
+    def __init__(self):
+        self.requests = []
+        self.is_down = False
+
+    async def complete(self, request):
+        self.requests.append(body := await request.json())
+        first, *_, last = messages = body["messages"]
+        if self.is_down:
+            return web.json_response({"error": {"message": "down"}}, status=400)
+        if "running summary" in first["content"]:
+            delta = {"content": FACT if FACT in last["content"] else "They talked."}
+        elif last["role"] == "tool":
+            delta = {"content": last["content"]}
+        elif "tools" not in body:
+            delta = {"content": "{}"}
+        elif "Ben" in last["content"]:
+            function = {"name": "search_transcript", "arguments": '{"words": "budget"}'}
+            call = {"index": 0, "id": f"c{len(self.requests)}", "type": "function"}
+            delta = {"tool_calls": [call | {"function": function}]}
+        else:
+            delta = {"content": messages[1]["content"]}
+        reason = "tool_calls" if "tool_calls" in delta else "stop"
+        chunk = {"id": "1", "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+        text = f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
+        return web.Response(text=text, content_type="text/event-stream")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+async def test_the_worker_remembers_outlasts_its_llm_and_forgets(livekit_server, tmp_path):
+    model, stage, replies, told = RememberingModel(), ServerStage(livekit_server), [], []
+
+    async def is_told(text):
+        while text not in await (await until(lambda: told, 60)).pop(0).read_all():
+            pass
+
+    async def ask(text):
+        await ana.type(text)
+        await until(lambda: replies, 60)
+        return await replies.pop().read_all()
+
+    async with (
+        worker(livekit_server, tmp_path, model.complete),
+        livekit_server.api() as client,
+        contextlib.aclosing(stage),
+    ):
+        ana, ben = await stage.join("ana", "Ana"), await stage.join("ben", "Ben")
+        ana.room.register_text_stream_handler("lk.transcription", lambda r, _: replies.append(r))
+        ben.room.register_text_stream_handler("lk.chat", lambda reader, _: told.append(reader))
+        dispatch = api.CreateAgentDispatchRequest(agent_name="assistant", room=stage.name)
+        await client.agent_dispatch.create_dispatch(dispatch)
+        await is_told("Send /optout")
+
+        await ben.type(FACT)
+        for number in range(60):
+            await ben.type(f"Point {number}. " + "The office should be painted green. " * 10)
+        await until(lambda: "Point 30." in json.dumps(model.requests), 60)
+        assert f'Ben: "{FACT}"' in await ask("Nova, what did Ben say about the budget?")
+        assert FACT in await ask("Nova, summarise so far.")
+
+        model.is_down = True
+        for _ in range(5):
+            assert await ask("Nova, are you there?") == apology_in("en")
+        model.is_down = False
+        sizes = [estimate_tokens(json.dumps(request)) for request in model.requests]
+        assert max(sizes) < 8192
+
+        await ben.type("/optout")
+        await is_told("The assistant has forgotten")
+        model.requests.clear()
+        await ben.type("My salary is private.")
+        assert "opted out" in await ask("Nova, what did Ben say about the budget?")
+        assert not any(word in json.dumps(model.requests) for word in ("48,500", "green", "salary"))
+
+        await client.room.delete_room(api.DeleteRoomRequest(room=stage.name))
+        (minutes,) = await until(lambda: list(tmp_path.glob("meetings/*/minutes.json")), 90)
+    assert minutes.read_text().count(apology_in("en")) >= 5
+    assert "salary" not in minutes.read_text()
+    assert "48,500" not in (tmp_path / "worker.log").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", [pytest.param("assistant", marks=visitor.needs_page)])
+async def test_the_manuals_first_steps_show_a_reply(livekit_server, golden, tmp_path, agent):
+    speech = np.concatenate(list(read_audio(golden / "clips/meeting.wav")))[:48_000]
+    page_server = "examples/captions/serve.py", "--agent", agent
+    async with (
+        worker(livekit_server, tmp_path, complete),
+        python(tmp_path / "serve.log", livekit_server.environment, *page_server) as printed,
+        visitor.browser_saying(np.concatenate([speech, silence(8)]), tmp_path) as browser,
+    ):
+        page = await visitor.join(browser, await visitor.read_link(printed))
+        await page.locator(".final", has_text="Their list is now").first.wait_for()
+        await page.wait_for_selector("#problem", state="hidden")

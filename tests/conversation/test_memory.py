@@ -183,6 +183,17 @@ async def test_the_search_says_what_it_did_not_find_or_show(meeting):
     assert (await search(call, "office")).startswith("[More lines match, and are left out.]")
 
 
+async def test_a_request_that_goes_on_after_a_pause_is_remembered_once(meeting):
+    call = await meeting()
+    call.llm.delay_s = 1.2
+    call.say("ana", "Nova, add a reminder to call the supplier.")
+    await asyncio.sleep(1)
+    await call.ask("ana", "About the late invoice.")
+
+    assert (await search(call, "supplier")).count("supplier") == 1
+    assert "left out" not in whole_text(call.llm.requests[-1])
+
+
 async def test_the_search_reads_no_other_meeting(meeting):
     first, second = await meeting(), await meeting(fact="Good morning.")
     assert FACT in await search(first, "budget")
