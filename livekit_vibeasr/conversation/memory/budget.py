@@ -93,7 +93,9 @@ class Budget:
 
 def count_tokens(text: str) -> int:
     """Many models spend a whole token on each digit, and a tool's result may be mostly digits."""
-    return estimate_tokens(text) + 2 * sum(map(text.count, "0123456789")) // 3
+    data = text.encode(errors="replace")
+    digits = len(data) - len(data.translate(None, b"0123456789"))
+    return estimate_tokens(text) + 2 * digits // 3
 
 
 def item_tokens(item: llm.ChatItem) -> int:
