@@ -2,7 +2,7 @@
 
     python -m benchmarks.bots burst [--rooms 20] [--times 5] [--full]
     python -m benchmarks.bots kills [--times 3]
-    python -m benchmarks.bots faults [--meetings 50] [--at-once 5] [--seed 0]
+    python -m benchmarks.bots faults [--meetings 50] [--at-once 10] [--seed 0]
 
 The workers are agents/notetaker.py, with a VAD for tones, and people's tokens have the default
 grants. People speak in tones, which a scripted engine reads.
@@ -181,7 +181,7 @@ def main() -> None:
     parser.add_argument("--times", type=int, default=5)
     parser.add_argument("--full", action="store_true", help="The model server is full")
     parser.add_argument("--meetings", type=int, default=50)
-    parser.add_argument("--at-once", type=int, default=5)
+    parser.add_argument("--at-once", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     logging.getLogger("livekit").setLevel(logging.CRITICAL)  # People log each try to reconnect.

@@ -23,14 +23,14 @@ from tests.support.tones import WORDS, script
 PATIENCE_S = 120
 
 
-async def eventually(condition, timeout_s=PATIENCE_S):
+async def eventually(condition, timeout_s=PATIENCE_S, every_s=0.2):
     """Like `until`, for a condition that is costly or a coroutine."""
     async with asyncio.timeout(timeout_s):
         while True:
             value = condition()
             if value := await value if asyncio.iscoroutine(value) else value:
                 return value
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(every_s)
 
 
 def send(pid, number):
@@ -199,7 +199,7 @@ class Meeting:
     async def is_heard(self, num_sentences=1):
         """Wait until a bot has journalled that many more."""
         before = self.num_finals()
-        await eventually(lambda: self.num_finals() >= before + num_sentences)
+        await eventually(lambda: self.num_finals() >= before + num_sentences, every_s=1.0)
 
     def talk(self):
         """Have Ana say one sentence after another, and come back whenever she is dropped."""
