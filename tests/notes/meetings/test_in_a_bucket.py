@@ -6,7 +6,7 @@ import pytest
 
 from livekit_vibeasr import fix_meeting, forget_person, list_meetings, search_meetings
 from livekit_vibeasr.notes.minutes import load_minutes
-from livekit_vibeasr.notes.store import lease
+from livekit_vibeasr.notes.store import lease, working_copy
 
 from .support import BENS, BENS_AUDIO, STORED, heard, said, traces
 
@@ -46,6 +46,7 @@ def test_an_erasure_that_loses_the_store_is_finished_by_any_machine(
     bucket, tmp_path, monkeypatch, machine, num_writes
 ):
     bucket.upload(STORED, STORED.name)
+    monkeypatch.setattr(working_copy, "PATIENCE_S", 0.0)
     writes = itertools.count(1)
 
     def cut_off(request, name=None, *_):
