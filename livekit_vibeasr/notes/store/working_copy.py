@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from ...files import write_files
 from . import lease
 from .bucket import Bucket, StoreDown, StoreError
-from .folder import LOCK, MeetingError, MeetingFolder
+from .folder import FORGETTING, LOCK, MeetingError, MeetingFolder
 from .lease import LeaseLost
 from .mirror import Ledger, Mirror
 from .schema import Header
@@ -203,6 +203,8 @@ class WorkingCopy:
             try:
                 self._mirror.send(exactly=exactly)
             except LeaseLost:
+                if (self.path / FORGETTING).exists():  # An erasure rewrote it: nothing is new.
+                    raise
                 max_loss_s = MAX_LOSS_S if self._was_killed else 0.0
                 if self._ledger.files and self._mirror.unsent_recording_s() <= max_loss_s:
                     raise

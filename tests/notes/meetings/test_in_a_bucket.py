@@ -41,7 +41,7 @@ def test_a_meeting_is_listed_found_corrected_and_erased(bucket, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("bucket", ["memory"], indirect=True)
 @pytest.mark.parametrize("machine", ["first", "second"])
-@pytest.mark.parametrize("num_writes", range(1, 38, 4))
+@pytest.mark.parametrize("num_writes", range(1, 30, 2))
 def test_an_erasure_that_loses_the_store_is_finished_by_any_machine(
     bucket, tmp_path, monkeypatch, machine, num_writes
 ):
