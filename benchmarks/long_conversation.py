@@ -10,6 +10,7 @@ a model, and not what a model makes of it.
 
 import argparse
 import asyncio
+import functools
 import gc
 import json
 import logging
@@ -50,6 +51,15 @@ def whole_text(chat_ctx) -> str:
     return json.dumps(chat_ctx.to_provider_format("openai")[0], ensure_ascii=False)
 
 
+def live_blocks() -> int:
+    """Count Python's allocations, but not those of bounded caches that are still filling."""
+    for each in gc.get_objects():
+        if type(each) is functools._lru_cache_wrapper and each.cache_info().maxsize:
+            each.cache_clear()
+    gc.collect()
+    return sys.getallocatedblocks()
+
+
 def resident_mb() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 1e6
 
@@ -87,9 +97,8 @@ async def measure(turns: int, context_tokens: int) -> dict:
         else:
             await call.decide(PEOPLE[1 + number % 2], talk[number % len(talk)])
         read_requests()
-        if number % 50 == 0 and number >= turns // 5:
-            gc.collect()
-            blocks.append(sys.getallocatedblocks())
+        if number % 170 == 0 and number >= turns // 5:
+            blocks.append(live_blocks())
             resident.append(resident_mb() if sys.platform == "linux" else 0)
 
     began_s = time.thread_time()

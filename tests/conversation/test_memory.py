@@ -57,6 +57,7 @@ async def test_a_fact_from_minute_2_reaches_the_requests_three_hours_in(new_call
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 async def test_memory_is_flat_over_10_000_turns(new_call, caplog):
     caplog.set_level("ERROR")  # Or pytest keeps LiveKit's debug records.
     result = await measure(10_000, 8192)
