@@ -109,6 +109,14 @@ async def test_a_track_that_cannot_be_subscribed_to_is_a_gap(meeting, monkeypatc
     assert (gap.speaker_id, gap.reason) == ("ana", participants.UNREADABLE)
 
 
+async def test_an_outage_that_began_before_the_recording_is_a_gap(server, tmp_path):
+    async with open_stage() as stage:
+        stage.room.connection_state = rtc.ConnectionState.CONN_RECONNECTING
+        _, taker = await take_notes(stage, server, tmp_path)
+        await until(lambda: reasons(taker) == [outages.AWAY])
+        await taker.aclose()
+
+
 async def test_a_stopped_process_is_a_gap(meeting, monkeypatch):
     _, _, taker = meeting
     real = time.monotonic

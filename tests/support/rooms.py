@@ -220,6 +220,7 @@ class LocalAgent:
 
 class LocalRoom(rtc.EventEmitter):
     name = "local"
+    connection_state = rtc.ConnectionState.CONN_CONNECTED
 
     def __init__(self):
         super().__init__()

@@ -326,6 +326,8 @@ class FinalPass:
 def _is_replaceable(line: Utterance, recorded: Spans, damaged: Spans) -> bool:
     if line.exact or damaged.within(*line.span):
         return False
+    if not all(recorded.within(each.start_s - 0.01, each.end_s + 0.01) for each in line.words):
+        return False  # The pass would drop a word of which there is no audio.
     missing_s = sum(span.duration_s for span in recorded.outside(*line.span))
     return missing_s <= min(_UNRECORDED_S, line.span.duration_s / 2)
 

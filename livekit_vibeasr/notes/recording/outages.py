@@ -72,7 +72,7 @@ class OutageTap(Tap):
         self._polled_s = self._answered_s = recorder.now_s
         self._num_bytes = 0
         self._silent_polls = 0
-        self._reconnecting = False
+        self._reconnecting = room.connection_state == rtc.ConnectionState.CONN_RECONNECTING
         self._ending: str | None = None
         self._heard: set[str] = set()
         self._expected_until_s = 0.0
