@@ -69,9 +69,9 @@ class TurnDispatcher:
         self.replies.set_paused(False)
         self._stt.withdraw()
 
-    def stop_reply(self) -> None:
+    def stop_reply(self, *, only_answers: bool = False) -> None:
         """Stop what is being said, and any reply still to come from the request being delivered."""
-        self.replies.stop()
+        self.replies.stop(only_answers=only_answers)
         self._delivery_stopped = self._delivering
         self._wake.set()
 
@@ -131,7 +131,8 @@ class TurnDispatcher:
         resumed = any(may_resume(request.end_s, turn.start_s) for turn in own)
         if resumed or self._router.may_go_on(request):
             self._recall.recall()
-            self.stop_reply()
+            # What a hook says by itself goes on, since nothing would say it again.
+            self.stop_reply(only_answers=True)
 
     def _report_agent_status(self) -> None:
         active = self.replies.active

@@ -65,9 +65,10 @@ class RequestRecall:
     def handled(self) -> None:
         """Once the session is idle, queue a recalled request again, unless it has had an effect."""
         delivery, self._delivery = self._delivery, None
+        reply, self._reply = self._reply, None
         if not (delivery and delivery.recalled and delivery.message_id) or delivery.ran_tool:
             return
-        stopped = self._reply is not None and self._reply.interrupted
+        stopped = reply is not None and reply.scheduled and reply.interrupted
         if stopped and self._floor.answer_recalled(delivery.request):
             self._stale_ids.append(delivery.message_id)
 

@@ -199,3 +199,28 @@ async def test_the_detector_that_would_call_livekit_cloud_is_refused(new_call):
         await call.start()
     with pytest.raises(ValueError, match="v1-mini"):
         tone_stt("ws://127.0.0.1:9", turn_detector=cloud)
+
+
+@pytest.mark.parametrize("by_llm", [False, True])
+async def test_a_cough_does_not_stop_the_answer_that_a_hook_gives(new_call, by_llm):
+    async def slowly():
+        await asyncio.sleep(1.5)
+        yield "Done."
+
+    class Handles(Agent):
+        async def on_user_turn_completed(self, turn_ctx, new_message):
+            if by_llm:
+                self.session.generate_reply(user_input="Say that it is done.")
+            else:
+                self.session.say(slowly())
+            raise StopResponse
+
+    call = await new_call(answer=lambda _: "Done.").start(Handles(instructions=""))
+    call.llm.delay_s = 1.5
+    call.say("ana", FIRST)
+    await asyncio.sleep(1)
+    makes_a_sound(call)
+    await call.settle()
+    call.say("ana", "")
+    await asyncio.sleep(10)
+    assert call.replies == ["Done."]
