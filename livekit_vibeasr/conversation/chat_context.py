@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import unicodedata
-from collections.abc import Callable
 
 from livekit.agents import llm
 
@@ -54,15 +53,12 @@ class TurnFormatter:
     def overheard(self, turn: Turn) -> str:
         return f"[overheard] {self.request(turn)}"
 
-    def addressee_question(
-        self, turn: Turn, scene: Scene, may_keep: Callable[[Turn], bool] = lambda _: True
-    ) -> llm.ChatContext:
+    def addressee_question(self, turn: Turn, scene: Scene) -> llm.ChatContext:
         """Return a prompt that asks whether an unclear turn was spoken to the agent."""
         evidence = [f"Present: {', '.join(map(self.label, scene.people))}"]
-        recent = [each for each in scene.recent if may_keep(each.turn)]
-        for each in recent[-6:]:
+        for each in scene.recent[-6:]:
             evidence.append((self.request if each.decision.answers else self.overheard)(each.turn))
-        if len(recent) == len(scene.recent):  # Otherwise it may quote someone who has opted out.
+        if scene.agent_said:
             evidence.append(f"The assistant last said: {quote(scene.agent_said[-300:])}")
         evidence.append(f"Last turn: {self.request(turn)}")
         prompt = llm.ChatContext()

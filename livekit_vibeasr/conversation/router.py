@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -56,10 +57,12 @@ class TurnRouter(rtc.EventEmitter[Literal["ruling", "left", "changed"]]):
             self._on_present(Presence(speaker, listener.now_s))
         for event, handler in self._handlers.items():
             listener.on(event, handler)
+        listener.opt_outs.on("changed", self._on_opt_out)
 
     async def aclose(self) -> None:
         for event, handler in self._handlers.items():
             self._listener.off(event, handler)
+        self._listener.opt_outs.off("changed", self._on_opt_out)
         await aio.cancel_and_wait(*self._verdicts.tasks)
 
     def consider(self, turn: Turn, verdict: Decision | None = None) -> Decision:
@@ -101,8 +104,10 @@ class TurnRouter(rtc.EventEmitter[Literal["ruling", "left", "changed"]]):
     async def _ask_llm(self, turn: Turn) -> None:
         assert self._judge
         scene = self._floor.scene(self._listener.now_s)
-        question = self.formatter.addressee_question(turn, scene, self._may_keep)
-        verdict = await self._judge.decide(question)
+        if self._listener.opt_outs:  # The agent's last words may quote whoever has opted out.
+            recent = tuple(each for each in scene.recent if self._may_keep(each.turn))
+            scene = replace(scene, recent=recent, agent_said="")
+        verdict = await self._judge.decide(self.formatter.addressee_question(turn, scene))
         self._record(turn, self.consider(turn, verdict))
 
     def _may_keep(self, turn: Turn) -> bool:
@@ -142,6 +147,9 @@ class TurnRouter(rtc.EventEmitter[Literal["ruling", "left", "changed"]]):
     def _on_present(self, presence: Presence) -> None:
         self.formatter.label(presence.speaker)  # Reserves the name before a later arrival has it.
         self._floor.speaker_joined(presence.speaker)
+
+    def _on_opt_out(self) -> None:
+        self.emit("changed")
 
     def _on_left(self, presence: Presence) -> None:
         identity = presence.speaker.identity

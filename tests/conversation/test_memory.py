@@ -5,7 +5,7 @@ import json
 import sqlite3
 
 import pytest
-from livekit.agents import Agent, APIStatusError, function_tool
+from livekit.agents import Agent, APIStatusError, RunContext, function_tool
 
 import livekit_vibeasr as vibeasr
 from benchmarks.long_conversation import FACT, is_for_summary, measure, scripted, whole_text
@@ -313,6 +313,34 @@ async def test_the_floors_llm_reads_nothing_of_someone_who_opted_out(meeting):
     await call.decide("ana", "Is that so?")
     (request,) = Doubtful.llm.requests
     assert "48,500" not in whole_text(request) and "Is that so?" in user_lines(request)[0]
+
+
+async def test_the_floors_llm_reads_no_reply_that_may_quote_someone_who_opted_out(meeting):
+    judge = ScriptedLLM(lambda _: "no")
+    call = await meeting(floor=vibeasr.Addressed("Nova", llm=judge), answer=lambda _: "48,500.")
+    await talk(call, 20)
+    await call.ask("ana", QUESTION)
+    await opt_out(call, "ben")
+    await call.decide("ana", "Does anyone mind?")
+    (request,) = judge.requests
+    assert "48,500" not in whole_text(request)
+
+
+async def test_an_opt_out_clears_a_background_tools_result_and_needs_no_further_turn(meeting):
+    @function_tool
+    async def book(context: RunContext):
+        """Book a taxi."""
+        await context.update("Started.")
+        return "The taxi goes to Elm Street."
+
+    steps = iter([tool_call("book")])
+    call = await meeting(tools=[book], answer=lambda _: next(steps, "Right."))
+    await call.ask("ben", "Nova, call a taxi.")
+    await asyncio.sleep(60)
+    assert "Elm Street" in str(call.agent.chat_ctx.items)
+
+    await opt_out(call, "ben")
+    assert "taxi" not in str(call.agent.chat_ctx.items + call.session.history.items)
 
 
 async def test_an_opt_out_is_confirmed_in_private_and_works_while_not_listening(meeting):

@@ -92,12 +92,14 @@ class MeetingMemory:
         self._session, self._formatter = session, formatter
         session.on("speech_created", self._consent.reply_began)
         session.on("conversation_item_added", self._on_item)
+        session.on("tool_execution_updated", self._on_tool_update)
         session.on("function_tools_executed", self._on_tools)
         self._listener.opt_outs.on("changed", self._on_opt_out)
 
     async def aclose(self) -> None:
         self._session.off("speech_created", self._consent.reply_began)
         self._session.off("conversation_item_added", self._on_item)
+        self._session.off("tool_execution_updated", self._on_tool_update)
         self._session.off("function_tools_executed", self._on_tools)
         self._listener.opt_outs.off("changed", self._on_opt_out)
         self._archive.close()
@@ -247,6 +249,11 @@ class MeetingMemory:
             if event.item.role == "user":
                 self._before_request = self._archive.last_number
             self._keep(event.item, self._requester(), self._listener.now_s)
+
+    def _on_tool_update(self, event: voice.ToolExecutionUpdatedEvent) -> None:
+        """A background tool's later results copy its call's tag, so it is tagged as it starts."""
+        if event.update.type == "tool_call_started":
+            self._consent.tag(event.update.function_call, self._requester(), self._listener.now_s)
 
     def _on_tools(self, event: voice.FunctionToolsExecutedEvent) -> None:
         self._changed = True
