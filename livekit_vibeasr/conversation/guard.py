@@ -1,22 +1,25 @@
 """Stands between each agent and its LLM: bounds the request, and owns up to a reply that fails."""
 
 import asyncio
-import contextlib
 import inspect
 import logging
 import sys
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from functools import partial
 from typing import Any
 
 from livekit.agents import Agent, AgentSession, APIError, ModelSettings, StopResponse, llm
 from livekit.agents.voice import io
 
+from .memory.consent import SEARCH_TOOL
+
 logger = logging.getLogger(__name__)
 
 REPLY_TIMEOUT_S = 30.0
 """The longest wait for the next piece of a reply, unless the session allows a request more."""
+
+_END = object()
 
 _APOLOGIES = {
     "de": "Entschuldigung, etwas ist schiefgegangen, und ich konnte nicht antworten.",
@@ -81,6 +84,10 @@ class LLMGuard:
             is_stock = getattr(agent.llm_node, "__func__", None) is Agent.llm_node
             vars(agent)["llm_node"] = partial(self._generate, agent.llm_node, is_stock)
 
+    @property
+    def _timeout_s(self) -> float:
+        return max(REPLY_TIMEOUT_S, self._session.conn_options.llm_conn_options.timeout)
+
     async def _generate(
         self,
         node: io.LLMNode,
@@ -88,44 +95,49 @@ class LLMGuard:
         context: llm.ChatContext,
         tools: list[llm.Tool],
         settings: ModelSettings,
-    ) -> AsyncIterator[Any]:
-        clock = asyncio.get_running_loop().time
-        timeout_s = max(REPLY_TIMEOUT_S, self._session.conn_options.llm_conn_options.timeout)
-        deadline, answered = clock() + timeout_s, False
+    ) -> Any:
+        """A node may be a generator or a coroutine, and may give a whole text or nothing.
+
+        A coroutine runs before this returns, since only then does the session obey its changes to
+        `tools`.
+        """
         try:
             self._fit(context, tools)
-            async with contextlib.aclosing(_chunks(node, context, tools, settings)) as chunks:
-                while True:
-                    async with asyncio.timeout_at(deadline):
-                        if (chunk := await anext(chunks, None)) is None:
-                            break
-                    yield chunk
-                    if _has_content(chunk):
-                        deadline, answered = clock() + timeout_s, True
-            # Silence is a fair reply to a tool's result, and an agent's own node may choose it.
-            if not answered and is_stock and _ends_with_request(context):
+            result: Any = node(context, tools, settings)
+            if inspect.isawaitable(result):
+                async with asyncio.timeout(self._timeout_s):
+                    result = await result
+        except StopResponse:
+            raise
+        except Exception as error:
+            _log(error)
+            return self._apology
+        if not isinstance(result, AsyncIterable):
+            return result
+        # An agent's own node may choose silence.
+        return self._relay(aiter(result), is_stock and _needs_answer(context))
+
+    async def _relay(self, chunks: AsyncIterator[Any], needs_answer: bool) -> AsyncIterator[Any]:
+        clock = asyncio.get_running_loop().time
+        deadline, answered = clock() + self._timeout_s, False
+        try:
+            while True:
+                async with asyncio.timeout_at(deadline):
+                    if (chunk := await anext(chunks, _END)) is _END:
+                        break
+                yield chunk
+                if _has_content(chunk):
+                    deadline, answered = clock() + self._timeout_s, True
+            if needs_answer and not answered:
                 raise EmptyReplyError
         except StopResponse:
             raise
         except Exception as error:
             _log(error)
             yield f" {self._apology}" if answered else self._apology
-
-
-async def _chunks(node: io.LLMNode, *arguments: Any) -> AsyncGenerator[Any, None]:
-    """A node may be a generator or a coroutine, and may give a whole text or nothing."""
-    result: Any = node(*arguments)
-    if inspect.isawaitable(result):
-        result = await result
-    if isinstance(result, str):
-        yield result
-    elif isinstance(result, AsyncIterable):
-        try:
-            async for chunk in result:
-                yield chunk or ""
         finally:
-            if hasattr(result, "aclose"):
-                await result.aclose()
+            if hasattr(chunks, "aclose"):
+                await chunks.aclose()
 
 
 def _has_content(chunk: object) -> bool:
@@ -134,8 +146,15 @@ def _has_content(chunk: object) -> bool:
     return isinstance(chunk, str) and bool(chunk.strip())
 
 
-def _ends_with_request(context: llm.ChatContext) -> bool:
-    return any(item.type == "message" and item.role == "user" for item in context.items[-1:])
+def _needs_answer(context: llm.ChatContext) -> bool:
+    """Silence is a fair reply to an instruction, and to a tool that has done what was asked."""
+    for item in reversed(context.items):
+        if item.type == "function_call_output":
+            return item.is_error or item.name == SEARCH_TOOL
+        # A hook that looks something up puts it after the request, as the assistant's message.
+        if item.type == "message" and item.role != "assistant":
+            return item.role == "user"
+    return False
 
 
 def _log(error: Exception) -> None:

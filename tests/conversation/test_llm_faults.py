@@ -9,6 +9,7 @@ from livekit.agents.voice.agent_session import SessionConnectOptions
 
 import livekit_vibeasr as vibeasr
 from livekit_vibeasr.conversation.guard import apology_in
+from tests.support.conversations import call as tool_call
 from tests.support.conversations import calling
 from tests.support.serving import until
 
@@ -103,6 +104,62 @@ async def test_an_agents_own_node_may_stay_silent(new_call):
     assert (await call.decide("ana", "Nova, what time is it?")).answers
     await asyncio.sleep(60)
     assert not call.replies
+
+
+async def test_a_tool_that_an_agents_own_node_takes_away_cannot_run(new_call):
+    ran = []
+
+    class Careful(Agent):
+        @function_tool
+        async def delete(self):
+            """Delete everything."""
+            ran.append(True)
+
+        async def llm_node(self, chat_ctx, tools, model_settings):
+            tools.clear()
+            return Agent.default.llm_node(self, chat_ctx, tools, model_settings)
+
+    call = await new_call(answer=calling("delete")).start(Careful(instructions=""))
+    await call.decide("ana", "Nova, delete everything.")
+    await asyncio.sleep(5)
+    assert call.llm.requests and not ran
+
+
+@pytest.mark.parametrize("stalls", [False, True])
+async def test_an_agents_own_node_that_fails_before_its_stream_says_so(new_call, stalls):
+    class Failing(Agent):
+        async def llm_node(self, chat_ctx, tools, model_settings):
+            await asyncio.sleep(3600 if stalls else 0)
+            raise APIStatusError("gone", status_code=500)
+
+    call = await new_call().start(Failing(instructions=""))
+    assert await ask_slowly(call, "ana", "Nova, what time is it?") == SORRY
+
+
+@pytest.mark.parametrize(
+    ("tool", "replies"), [("search_transcript", [SORRY]), ("unknown", [SORRY]), ("dim", [])]
+)
+async def test_silence_after_a_tool_is_a_failure_unless_it_did_the_work(new_call, tool, replies):
+    @function_tool
+    async def dim(words: str):
+        """Dim the lights."""
+        return "Dimmed."
+
+    steps = iter([tool_call(tool, '{"words": "lights"}')])
+    call = new_call(answer=lambda _: next(steps, ""))
+    await call.start(Agent(instructions="", tools=[dim, call.conversation.search_transcript]))
+    await call.decide("ana", "Nova, what about the lights?")
+    await asyncio.sleep(5)
+    assert call.replies == replies
+
+
+async def test_silence_is_a_failure_also_when_a_hook_has_looked_something_up(new_call):
+    class LooksUp(Agent):
+        async def on_user_turn_completed(self, turn_ctx, new_message):
+            turn_ctx.add_message(role="assistant", content="The clock says noon.")
+
+    call = await new_call(answer=lambda _: "").start(LooksUp(instructions=""))
+    assert await call.ask("ana", "Nova, what time is it?") == SORRY
 
 
 async def test_the_greeting_of_an_agent_that_takes_over_is_guarded_too(new_call):
