@@ -63,7 +63,10 @@ class RoomChat:
                 self._on_text(identity, text)
         elif identity:
             self._listener.opt_outs.switch(identity, command == "/optout")
-            self._tasks.create_task(self._tell(identity, _CONFIRMATIONS[command]))
+            self._tasks.create_task(self._tell([identity], _CONFIRMATIONS[command]))
+
+    def tell_everyone(self, text: str) -> None:
+        self._tasks.create_task(self._tell([], text))
 
     def _leave(self) -> None:
         if room := self._joined:
@@ -84,8 +87,8 @@ class RoomChat:
                 readers.callback(pass_on, identity, text)
 
     @log_exceptions(logger=logger)
-    async def _tell(self, identity: str, text: str) -> None:
+    async def _tell(self, identities: list[str], text: str) -> None:
         if room := self._listener.room:
             await room.local_participant.send_text(
-                text, topic=TOPIC_CHAT, destination_identities=[identity]
+                text, topic=TOPIC_CHAT, destination_identities=identities
             )

@@ -10,12 +10,14 @@ from livekit.agents import (
     NOT_GIVEN,
     Agent,
     AgentSession,
+    ErrorEvent,
     NotGivenOr,
     RunContext,
     RunResult,
     ToolError,
     get_job_context,
     llm,
+    tts,
 )
 from livekit.agents.metrics import STTMetrics
 from livekit.agents.types import TOPIC_CHAT
@@ -48,7 +50,7 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
         history_chars: The most that a request holds of what came before, summary included.
         context_tokens: The LLM's context. If given, no request exceeds seven eighths of it.
         summary_llm: Writes the running summary. By default the agent's LLM does. None is for none.
-        apology: Said when the LLM fails. By default it is in the policy's or the STT's language.
+        apology: For a reply that fails. By default it is in the policy's or the STT's language.
 
     Attributes:
         stt: Pass it to the `AgentSession`.
@@ -202,12 +204,14 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
         router.on("ruling", self._on_ruling)
         session.on("close", self._begin_closing)
         session.on("close", guard.close)
+        session.on("error", self._on_error)
         self.listener.on("closed", self._begin_closing)
         self.listener.on("metrics_collected", self._on_metrics)
         self._cleanup.push_async_callback(self._chat.aclose)
         self._cleanup.push_async_callback(self._memory.aclose)
         self._cleanup.push_async_callback(self._dispatcher.aclose)
         self._cleanup.push_async_callback(router.aclose)
+        self._cleanup.callback(session.off, "error", self._on_error)
         self._cleanup.callback(self.listener.off, "closed", self._begin_closing)
         self._cleanup.callback(self.listener.off, "metrics_collected", self._on_metrics)
         return self._dispatcher
@@ -221,6 +225,11 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
     def _on_ruling(self, ruling: Ruling) -> None:
         # Deferred, so that a callback which fails or calls `set_replying` finds the work done.
         asyncio.get_running_loop().call_soon(self.emit, "decision", ruling)
+
+    def _on_error(self, event: ErrorEvent) -> None:
+        # Without its voice the agent can only write, and the reply's text is not shown.
+        if isinstance(event.error, tts.TTSError) and not event.error.recoverable:
+            self._chat.tell_everyone(self._apology)
 
     def _on_metrics(self, metrics: STTMetrics) -> None:
         self.stt.emit("metrics_collected", metrics)

@@ -179,6 +179,18 @@ async def test_the_greeting_of_an_agent_that_takes_over_is_guarded_too(new_call)
     assert await until(lambda: call.replies) == [SORRY]
 
 
+async def test_a_reply_that_cannot_be_spoken_is_owned_up_to_in_the_chat(call, monkeypatch):
+    async def refuse(*_):
+        raise APIStatusError("no such voice", status_code=400)
+
+    monkeypatch.setattr("tests.support.sessions._Hum._run", refuse)
+    for _ in range(5):
+        call.say("ana", "Nova, what time is it?")
+        await asyncio.sleep(20)
+    sent = [each for each in call.stage.room.local_participant.texts if each.topic == "lk.chat"]
+    assert [(each.text, each.destination_identities) for each in sent] == [(SORRY, [])] * 5
+
+
 async def test_the_apology_is_in_the_policys_language(new_call):
     floor = vibeasr.OpenFloor("Nova")
     floor.language = "de-AT"
