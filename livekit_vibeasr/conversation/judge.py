@@ -20,9 +20,9 @@ class AddresseeJudge:
 
     def __init__(self, llm: LLM[Any]) -> None:
         self._llm = llm
-        # Other plugins have no such option, and would fail on it.
+        # Only Chat Completions has this option. Other plugins, and Responses, would fail on it.
         self._sets_effort = any(
-            each.__module__.startswith("livekit.plugins.openai") for each in type(llm).__mro__
+            each.__module__ == "livekit.plugins.openai.llm" for each in type(llm).__mro__
         )
 
     async def decide(self, question: ChatContext) -> Decision:

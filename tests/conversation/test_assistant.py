@@ -12,10 +12,13 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 from livekit import api
+from livekit.agents import ChatContext
+from livekit.plugins import openai
 
 from agents import assistant
 from benchmarks.long_conversation import FACT
 from livekit_vibeasr.conversation.guard import apology_in
+from livekit_vibeasr.conversation.judge import AddresseeJudge
 from livekit_vibeasr.core.text import estimate_tokens
 from livekit_vibeasr.media import read_audio
 from tests.examples import visitor
@@ -92,6 +95,24 @@ async def test_doubt_goes_to_the_llm_with_thinking_off(new_call, monkeypatch, re
             assert await call.ask(person, "Nova explained the plan.") == f"Yes, {person.title()}."
         await floor.llm.aclose()
     assert asked == efforts
+
+
+async def test_doubt_reaches_an_llm_on_the_responses_api(monkeypatch):
+    monkeypatch.setattr("livekit_vibeasr.conversation.judge._TIMEOUT_S", 60)
+    asked = []
+
+    async def respond(request):
+        asked.append(await request.json())
+        return web.Response(text="", content_type="text/event-stream")
+
+    app = web.Application()
+    app.router.add_post("/v1/responses", respond)
+    async with TestServer(app) as server:
+        url = str(server.make_url("/v1"))
+        model = openai.responses.LLM(model="any", base_url=url, api_key="key", use_websocket=False)
+        async with model:
+            await AddresseeJudge(model).decide(ChatContext())
+    assert len(asked) == 1
 
 
 def test_the_worker_takes_a_language_and_aliases(monkeypatch):
