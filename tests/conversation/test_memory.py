@@ -120,6 +120,19 @@ async def test_an_agent_that_takes_over_is_told_what_it_lacks(meeting):
     assert FACT in call.prompt[1]
 
 
+async def test_an_agents_own_node_can_drop_the_matches_by_their_id(meeting):
+    class Fresh(Agent):
+        def llm_node(self, chat_ctx, tools, model_settings):
+            chat_ctx.items[:] = [item for item in chat_ctx.items if item.id != "vibeasr.matches"]
+            return super().llm_node(chat_ctx, tools, model_settings)
+
+    call = await meeting(tools=[], answer=lambda _: "Yes.", summary_llm=None)
+    call.session.update_agent(Fresh(instructions="You are new."))
+    await asyncio.sleep(1)
+    await call.ask("ana", QUESTION)
+    assert "48,500" not in whole_text(call.llm.requests[-1])
+
+
 @pytest.mark.parametrize("text", ["word ", "预算很高", "1234567890"])
 async def test_a_long_request_and_a_long_result_are_cut_to_the_budget_and_marked(meeting, text):
     @function_tool
