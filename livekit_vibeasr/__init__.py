@@ -4,6 +4,8 @@ Names load on first use, so that the model server, which is in this package too,
 LiveKit.
 """
 
+import os
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -65,6 +67,11 @@ _HOMES = {
 }
 
 __all__ = sorted(name for names in _HOMES.values() for name in names)
+
+if sys.version_info < (3, 12):
+    # LiveKit's monitor of a slow event loop reads another thread's frames, which can crash Python
+    # 3.11 when the machine is busy. Every worker imports this before LiveKit reads the variable.
+    os.environ.setdefault("LIVEKIT_AGENTS_LOOP_BLOCK_WARN_MS", "0")
 
 
 def __getattr__(name: str) -> object:

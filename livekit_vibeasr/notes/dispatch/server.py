@@ -62,9 +62,6 @@ class NoteTakerServer(AgentServer):
     ) -> None:
         if max_meetings < 1:
             raise ValueError("max_meetings must be at least 1")
-        # LiveKit's monitor of a slow event loop reads another thread's frames, which can crash
-        # Python 3.11 when the machine is busy.
-        os.environ.setdefault("LIVEKIT_AGENTS_LOOP_BLOCK_WARN_MS", "0")
         preload = [*(options.pop("preload_modules", None) or ()), f"{__package__}.preload"]
         # LiveKit starts processes a few at a time, so in a burst the first bots would starve the
         # rest. Only on Linux are idle ones cheap, as copies of the fork server.
