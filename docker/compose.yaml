@@ -8,10 +8,24 @@ x-confined: &confined
   security_opt: ["no-new-privileges:true"]
 
 services:
+  # LiveKit gives every participant one address for media, which is 127.0.0.1 by default, so the
+  # note-taker must share its network. This idle container holds it. If LiveKit's own did, the
+  # note-taker would be cut off for good when LiveKit restarts.
+  network:
+    <<: *confined
+    image: &livekit-image livekit/livekit-server:v1.13.5
+    user: "10001:10001"
+    entrypoint: [tail, -f, /dev/null]
+    ports:
+      - "127.0.0.1:7880:7880"
+      - "${LIVEKIT_MEDIA_BIND:-127.0.0.1}:7881:7881"
+      - "${LIVEKIT_MEDIA_BIND:-127.0.0.1}:7882:7882/udp"
+
   livekit:
     <<: *confined
-    image: livekit/livekit-server:v1.13.5
+    image: *livekit-image
     user: "10001:10001"
+    network_mode: service:network
     environment:
       LIVEKIT_KEYS: "${LIVEKIT_API_KEY:?set it in docker/.env}: ${LIVEKIT_API_SECRET:?set it in docker/.env}"
       # Without a STUN server, clients are told to use public ones. With node_ip none is needed.
@@ -24,10 +38,6 @@ services:
           use_external_ip: false
           enable_loopback_candidate: true
           stun_servers: ["${LIVEKIT_NODE_IP:-127.0.0.1}:3478"]
-    ports:
-      - "127.0.0.1:7880:7880"
-      - "${LIVEKIT_MEDIA_BIND:-127.0.0.1}:7881:7881"
-      - "${LIVEKIT_MEDIA_BIND:-127.0.0.1}:7882:7882/udp"
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:7880"]
       interval: 5s
@@ -52,8 +62,7 @@ services:
     build:
       context: ..
       dockerfile: docker/agent.Dockerfile
-    # LiveKit gives every participant one address for media, which is 127.0.0.1 by default.
-    network_mode: service:livekit
+    network_mode: service:network
     environment:
       LIVEKIT_URL: ws://127.0.0.1:7880
       LIVEKIT_API_KEY: ${LIVEKIT_API_KEY}
@@ -62,6 +71,8 @@ services:
       VIBEASR_API_KEY: ${VIBEASR_API_KEY}
       NOTETAKER_DIRECTORY: ${NOTETAKER_DIRECTORY:-/meetings}
       # Passed on only if they are set.
+      VIBEASR_OFFLINE_URL:
+      VIBEASR_OFFLINE_API_KEY:
       VIBEASR_LLM_URL:
       VIBEASR_LLM_MODEL:
       VIBEASR_LLM_API_KEY:
@@ -69,6 +80,7 @@ services:
       VIBEASR_WEBHOOK_URL:
       VIBEASR_WEBHOOK_SECRET:
       NOTETAKER_KEEP_DAYS:
+      NOTETAKER_LEAVE_AFTER_S:
       NOTETAKER_ROOMS:
       NOTETAKER_ATTRIBUTES:
       NOTETAKER_E2EE_KEY:
@@ -79,7 +91,7 @@ services:
       AWS_ENDPOINT_URL:
     volumes: ["meetings:/meetings"]
     depends_on:
-      livekit: {condition: service_healthy, restart: true}
+      livekit: {condition: service_healthy}
       # Meetings are recorded while the model loads, and get their text later.
       model: {condition: service_started}
     # As long as the worker waits for its meetings to end. `docker compose stop -t 0` does not wait.

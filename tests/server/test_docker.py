@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import typer
+import yaml
 
 from livekit_vibeasr.cli import app
 from livekit_vibeasr.engines.load import CPU_MODEL, GPU_MODEL
@@ -54,9 +55,22 @@ def test_an_image_has_a_health_check_and_does_not_run_as_root(image):
 @pytest.mark.parametrize("files", [[], ["compose.gpu.yaml"]], ids=["cpu", "gpu"])
 def test_compose_is_valid_and_publishes_on_loopback_alone(compose, files):
     services = json.loads(compose(SECRETS, *files).stdout)["services"]
-    assert services.keys() == {"livekit", "model", "notetaker"}
+    assert services.keys() == {"network", "livekit", "model", "notetaker"}
     assert {p["host_ip"] for s in services.values() for p in s.get("ports", ())} == {"127.0.0.1"}
     assert ("gpu" in services["model"]["build"]["dockerfile"]) == bool(files)
+
+
+def test_the_note_takers_network_outlasts_a_restart_of_livekit():
+    services = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]
+    assert services["notetaker"]["network_mode"] == services["livekit"].get("network_mode")
+
+
+def test_compose_passes_on_the_bots_settings():
+    services = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]
+    page = (DOCKER.parent / "docs/note-taker.md").read_text()
+    settings = set(re.findall(r"`((?:VIBEASR|NOTETAKER)_\w+)`", page))
+    fixed_by_the_image = {"NOTETAKER_HEALTH_HOST", "NOTETAKER_HEALTH_PORT"}
+    assert settings - services["notetaker"]["environment"].keys() == fixed_by_the_image
 
 
 @pytest.mark.parametrize("secret", SECRETS)
