@@ -221,7 +221,7 @@ class NoteTaker:
             if job and self._bot:
                 asyncio.get_running_loop().call_later(FULL_DISK_S, job.shutdown, "the disk is full")
         if self._bot:
-            self._bot.watch(self._consent)
+            self._bot.watch(self._consent, self._obey)
         if where and isinstance(self._source, RoomListener):
             await self._source.start(where)
 
@@ -365,9 +365,7 @@ class NoteTaker:
         logger.info("Recording in %s", meeting.location)
         self._recorder = recorder = self._new_recorder(meeting, room, reopened)
         if self._bot:
-            recorder.keep_out(self._bot.consent.opted_out)
-            for identity in self._bot.consent.paused_by:
-                self._pause.hold(identity)
+            self._obey(self._bot.consent)
         self._attach(recorder, room)
         if self._outages and reopened:
             # In the same room, whoever is missing has left. In a new one, LiveKit has restarted.
@@ -483,6 +481,12 @@ class NoteTaker:
         if self._recorder is None:
             return None
         return Consent(opted_out=frozenset(self._recorder.opt_outs), paused_by=self._pause.holders)
+
+    def _obey(self, consent: Consent) -> None:
+        if self._recorder:
+            self._recorder.keep_out(consent.opted_out)
+            for identity in consent.paused_by:
+                self._pause.hold(identity)
 
     def _on_pause(self, was_paused: bool) -> None:
         if self._recorder:

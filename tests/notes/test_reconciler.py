@@ -1,5 +1,6 @@
 """When a worker dispatches a bot, against a stand-in for LiveKit's API and on a scripted clock."""
 
+import contextlib
 import itertools
 from types import SimpleNamespace
 from unittest import mock
@@ -10,6 +11,8 @@ from livekit import api
 from livekit_vibeasr.notes.dispatch import reconciler
 from livekit_vibeasr.notes.dispatch.bot import Bot
 from livekit_vibeasr.notes.dispatch.rooms import Rooms
+from livekit_vibeasr.notes.recording.returning import Consent
+from tests.support.serving import until
 
 Kind = api.ParticipantInfo.Kind
 
@@ -184,6 +187,23 @@ async def test_a_job_that_ends_among_people_is_replaced_unless_told_to_leave(
     assert await bot.ending() == ending
     meeting.leave("bot")
     assert await meeting.passes(60) == expected
+
+
+async def test_a_bot_that_could_not_ask_livekit_as_it_joined_learns_who_opted_out(meeting):
+    earlier, obeyed = Consent(opted_out=frozenset({"ana"})), [Consent()]
+    meeting.invite(earlier.model_dump_json(), "notetaker.consent")
+    meeting.aclose = mock.AsyncMock()
+    job = mock.Mock(connect=mock.AsyncMock())
+    job.job.agent_name, job.job.room = "notetaker", meeting.open
+    job.room.local_participant.identity = "bot"
+    async with contextlib.aclosing(Bot(job)) as bot:
+        with mock.patch.object(meeting, "list_participants", side_effect=TimeoutError):
+            assert await bot.join()
+
+        bot.watch(lambda: obeyed[-1], obeyed.append)
+
+        await until(lambda: obeyed[-1] == earlier)
+    assert Consent.model_validate_json(meeting.dispatches[-1].metadata) == earlier
 
 
 async def test_deleting_the_dispatch_sends_out_the_bot_that_replaced_its_own(meeting):

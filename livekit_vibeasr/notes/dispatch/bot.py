@@ -42,7 +42,7 @@ class Bot:
         self._job = job
         self._rooms = Rooms(self.agent_name)
         self._known_to_ns = 0
-        self._must_check = self._is_dismissed = False
+        self._must_check = self._is_dismissed = self._has_read_consent = False
         self._reason: rtc.DisconnectReason.ValueType | None = None
         self._disconnected = asyncio.Event()
         self._tasks = aio.TaskSet()
@@ -65,13 +65,16 @@ class Bot:
             self._must_check = True
             return True
         self.is_later_part = view.is_later_part(self._job.job.dispatch_id)
-        if notes := view.notes["consent"]:
-            self.consent = self._noted = Consent.model_validate_json(notes[-1].metadata)
+        self.consent = self._read_consent(view)
         return self._may_stay(view)
 
-    def watch(self, consent: Callable[[], Consent | None]) -> None:
-        """Go on checking for another bot, and keep the consent in LiveKit for the next one."""
-        self._tasks.create_task(self._watch(consent))
+    def watch(self, consent: Callable[[], Consent | None], obey: Callable[[Consent], None]) -> None:
+        """Go on checking for another bot, and keep the consent in LiveKit for the next one.
+
+        Args:
+            obey: Is given an earlier bot's consent, if `join` could not read it.
+        """
+        self._tasks.create_task(self._watch(consent, obey))
 
     async def _dismiss(self) -> None:
         """Keep every worker's bots out of this room, until it is dispatched again."""
@@ -125,6 +128,12 @@ class Bot:
             self._known_to_ns = view.latest_dispatch_ns
         return view
 
+    def _read_consent(self, view: RoomView) -> Consent:
+        self._has_read_consent = True
+        if notes := view.notes["consent"]:
+            self._noted = Consent.model_validate_json(notes[-1].metadata)
+        return self._noted
+
     def _may_stay(self, view: RoomView) -> bool:
         me = self._job.room.local_participant.identity
         if view.standing == "dismissed":
@@ -138,7 +147,9 @@ class Bot:
         self._job.shutdown(reason)
         return False
 
-    async def _watch(self, consent: Callable[[], Consent | None]) -> None:
+    async def _watch(
+        self, consent: Callable[[], Consent | None], obey: Callable[[Consent], None]
+    ) -> None:
         while not self._disconnected.is_set():
             current = consent() or self._noted
             if self._must_check or current != self._noted:
@@ -146,6 +157,9 @@ class Bot:
                     self._must_check = False
                     if not self._may_stay(view := await self._look()):
                         return
+                    if not self._has_read_consent:
+                        obey(self._read_consent(view))
+                        current = consent() or self._noted
                     if current != self._noted or not (view.notes["consent"] or current.is_full):
                         await self._rooms.note(view, "consent", current.model_dump_json())
                         self._noted = current
