@@ -226,7 +226,9 @@ class Meeting:
     def unaccounted(self, all_minutes, slack_s=4.0):
         """Return the sentences with a word that is neither in the minutes nor inside a gap.
 
-        On a busy machine WebRTC can deliver a word seconds late. The same word recurs every 14 s.
+        A word counts if its line is within `slack_s` of when it was said, since WebRTC can hold
+        audio back for 3 s. It recurs every 13.5 s, so only a line of over 8 s could stand in for
+        it. The slack does not widen a gap. The bot's first 5 s, as it subscribes, are left out.
         """
         gaps, lines = [], []
         for minutes in all_minutes:
