@@ -1,5 +1,6 @@
 """Meetings in an object store, through outages, kills and rivals. Files here hold any bytes."""
 
+import errno
 import itertools
 import logging
 import os
@@ -128,6 +129,23 @@ def test_a_folder_that_was_downloaded_in_mid_meeting_opens_whole(bucket, store, 
 
     with MeetingFolder.open(tmp_path / "a"):
         assert files_in(tmp_path / "a") == written
+
+
+def test_a_folder_that_cannot_be_listed_is_not_deleted_from_the_store(bucket, store, monkeypatch):
+    def scandir(path, scandir=os.scandir):
+        if str(path).endswith("audio"):
+            raise OSError(errno.EMFILE, "Too many open files")
+        return scandir(path)
+
+    meeting = store.create("a", HEADER)
+    record(store, meeting, b"one\n")
+
+    with monkeypatch.context() as patch, pytest.raises(StoreError, match="the meeting waits"):
+        patch.setattr(os, "scandir", scandir)
+        meeting.close()
+
+    store.entries()
+    assert bucket.files("a")[TAKE] == b"one\n"
 
 
 def test_a_killed_holder_loses_nothing_if_its_disk_is_left(bucket, store):

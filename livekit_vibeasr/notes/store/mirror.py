@@ -129,7 +129,7 @@ class Mirror:
     def _scan(self) -> dict[str, os.stat_result]:
         """The journal is measured before audio/ is listed, so it names no take that is missed."""
         files = {}
-        for parent, _, names in os.walk(self.path):
+        for parent, _, names in os.walk(self.path, onerror=_raise_unless_gone):
             for path in (Path(parent, name) for name in names if not _UNSENT.fullmatch(name)):
                 with contextlib.suppress(FileNotFoundError):
                     files[path.relative_to(self.path).as_posix()] = path.stat()
@@ -191,6 +191,12 @@ class Mirror:
             if _grows(name) and stat.st_size > sizes.get(name, 0)
         )
         return max(grown_at, default=0.0) - self.ledger.sent_at
+
+
+def _raise_unless_gone(error: OSError) -> None:
+    """A folder that could not be listed must not pass for an empty one, or the store's would go."""
+    if not isinstance(error, FileNotFoundError):
+        raise error
 
 
 def _in_parallel(work: Callable[[str], None], names: Iterable[str]) -> None:
