@@ -12,7 +12,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from livekit.agents import APIError
 
@@ -29,14 +28,6 @@ logger = logging.getLogger(__name__)
 OnMinutes = Callable[[Minutes, Path], Awaitable[None] | None]
 LOCAL_CALLBACK = "<local>"
 
-# These change with no correction: audio expires, and minutes stored by 0.1.0 gain or lose the rest
-# when they are written again.
-_NOT_CONTENT: dict[str, Any] = {
-    **dict.fromkeys(("revision", "audio", "language", "highlights", "last_correction"), True),
-    "attendees": {"__all__": {"visits"}},
-    "lines": {"__all__": {"words"}},
-}
-
 
 class Undelivered(ConnectionError):
     """A receiver is still owed the minutes."""
@@ -49,7 +40,7 @@ def publish(meeting: MeetingFolder, minutes: Minutes) -> Minutes:
     again. Live minutes are a draft, which is neither numbered nor owed.
     """
     earlier, state = saved_minutes(meeting), meeting.read_state()
-    if earlier and _content(earlier) == _content(minutes):
+    if earlier and earlier.content() == minutes.content():
         minutes = minutes.model_copy(update={"revision": earlier.revision})
     elif minutes.status != "live":
         saved = earlier.revision if earlier and earlier.status != "live" else 0
@@ -67,10 +58,6 @@ def publish(meeting: MeetingFolder, minutes: Minutes) -> Minutes:
         )
     save_minutes(minutes, meeting.path)
     return minutes
-
-
-def _content(minutes: Minutes) -> dict[str, Any]:
-    return minutes.model_dump(exclude=_NOT_CONTENT)
 
 
 def name_of(on_minutes: OnMinutes) -> str:

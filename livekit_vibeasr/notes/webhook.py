@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import hmac
+import json
 import os
 import time
 from dataclasses import dataclass, field
@@ -64,8 +65,12 @@ class Webhook:
 
 
 def _message_id(minutes: Minutes, folder_name: str) -> str:
-    """Name one revision of one meeting, in the same way on every attempt and every worker."""
-    message = ascii((folder_name, minutes.started_at.timestamp(), minutes.status, minutes.revision))
+    """Name one revision of one meeting, in the same way on every attempt and every worker.
+
+    The content counts too. If a revision is posted and then lost with its worker's disk, the next
+    gets its number, and must not be dropped as a repeat.
+    """
+    message = json.dumps((folder_name, minutes.revision, minutes.content()), sort_keys=True)
     return f"msg_{hashlib.sha256(message.encode()).hexdigest()[:32]}"
 
 

@@ -77,6 +77,19 @@ async def test_the_library_verifies_each_revision_and_refuses_a_replay(
             standardwebhooks.Webhook(SECRET).verify(body, dict(headers) | changed)
 
 
+async def test_a_revision_that_replaces_a_lost_one_is_not_taken_for_a_repeat(
+    server, tmp_path, hook, command
+):
+    folder = await finished(server, tmp_path / "lost", webhook=hook.url)
+    in_the_store = shutil.copytree(folder, tmp_path / "store" / folder.name)
+
+    for each, name in ((folder, "Ann"), (in_the_store, "Anna")):
+        await command("meetings", "fix", each, "--rename", f"ana={name}", "--webhook", hook.url)
+
+    assert [each["revision"] for each in verified(hook)] == [1, 2, 2]
+    assert len({headers["webhook-id"] for headers, _ in hook.posts}) == 3
+
+
 async def test_a_fix_and_an_erasure_arrive_as_later_revisions(server, tmp_path, hook, command):
     folder = await finished(server, tmp_path, TALK, title="With ben", webhook=hook.url)
     hook.statuses = [503]

@@ -29,6 +29,14 @@ SECTIONS = ("summary", "decisions", "action_items", "open_questions", "topics")
 TYPED_CUE_S = 3.0
 """How long subtitles show a typed message, which takes no time of its own."""
 
+# These change with no correction: audio expires, and minutes stored by 0.1.0 gain or lose the rest
+# when they are written again.
+_NOT_CONTENT: dict[str, Any] = {
+    **dict.fromkeys(("revision", "audio", "language", "highlights", "last_correction"), True),
+    "attendees": {"__all__": {"visits"}},
+    "lines": {"__all__": {"words"}},
+}
+
 
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
@@ -190,6 +198,10 @@ class Minutes(_Record):
     @property
     def has_llm_notes(self) -> bool:
         return any(not item.entered for name in SECTIONS for item in getattr(self, name))
+
+    def content(self) -> dict[str, Any]:
+        """Return what tells one revision from another."""
+        return self.model_dump(mode="json", exclude=_NOT_CONTENT)
 
     @field_validator("audio")
     @classmethod
