@@ -92,13 +92,12 @@ def correct_lines(lines: Sequence[Utterance], correction: Correction) -> list[Ut
         elif correction.speaker_id:
             corrected += _moved(line, spans, Speaker(correction.speaker_id, correction.new))
         else:
-            corrected.append(_rewriter(correction).apply(line))
+            corrected.append(rewriter_for(correction.old, correction.new).apply(line))
     return corrected
 
 
-def _rewriter(correction: Correction) -> Rewriter:
+def rewriter_for(old: str, new: str) -> Rewriter:
     """With "Ana" corrected to "Ana Lee", an "Ana Lee" that was heard right stays as it is."""
-    old, new = correction.old, correction.new
     return Rewriter(((old, new), (new, new)) if old.lower() in new.lower() else ((old, new),))
 
 
@@ -172,7 +171,9 @@ def _reword(minutes: Minutes, correction: Correction) -> Minutes:
     if correction.passages:
         covered = _covered(lines, correction.passages)
         only = {number for number, spans in enumerate(covered, 1) if spans.extent}
-    minutes = with_wording(minutes, _rewriter(correction).apply_to_text, only)
+    minutes = with_wording(
+        minutes, rewriter_for(correction.old, correction.new).apply_to_text, only
+    )
     return with_lines(minutes, correct_lines(lines, correction))
 
 
