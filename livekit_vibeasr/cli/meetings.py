@@ -28,7 +28,7 @@ UNREACHABLE = (
     "versions, another machine's search cache or working copies, an enrolled voice (`vibeasr "
     "voices forget`), or meetings that they were not in. Other people's audio still says the name, "
     "and may hold a trace of their voice where both spoke at once. What others said about them "
-    "stays, as does a name that was misspelt."
+    "stays, as does a name that was misspelt, shortened or inflected."
 )
 
 

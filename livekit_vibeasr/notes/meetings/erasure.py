@@ -95,7 +95,9 @@ def _corrections(person: ErasedPerson) -> Iterator[Correction]:
         if each.speaker_id and person.has_id(each.speaker_id):
             changes |= {"speaker_id": person.anonymous_id(each.speaker_id), "new": MARK}
         elif not each.speaker_id:
-            changes |= {"old": person.erase(each.old), "new": person.erase(each.new)}
+            # With a space before it, a lone word is read as within a sentence, and not as an id.
+            old, new = (person.erase(f" {text}")[1:] for text in (each.old, each.new))
+            changes |= {"old": old, "new": new}
         if each.speaker_id or (lines != before and changes["old"] != MARK):
             yield each.model_copy(update=changes)
 

@@ -7,6 +7,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 import re
 import shutil
@@ -115,9 +116,11 @@ def _choose(
     candidates = defaultdict(set)
     for key, id, name in found:
         candidates[id if is_participant(id) else f"{id} in {key}"].add(name)
-    # An application may give one identity to different people, whose names then share no word.
+    # An application may give one identity to different people, who may share a part of a name.
+    spellings = {frozenset(loose_keys(name)) for _, id, name in found if id != person}
     is_one = len(candidates) == 1 and all(
-        id == person or set(words).intersection(loose_keys(name)) for _, id, name in found
+        one & other and (one <= other or other <= one)
+        for one, other in itertools.combinations(spellings, 2)
     )
     if found and (every or (is_exact and is_one)):
         chosen = defaultdict(set)

@@ -17,7 +17,7 @@ from ..store.erased import erase_in_text, record_of
 from ..store.folder import MeetingFolder
 from ..store.journal import parse_record
 from ..store.schema import Attendance, Record
-from .naming import forms_of, split_names
+from .naming import forms_of, ordinary_words, split_names
 
 _ECHO_LAG_S = 0.5
 
@@ -34,6 +34,7 @@ class ErasedPerson:
         shared: The identities whose microphones they shared.
         anonymous: The id for what must stay of their identity, such as a gap.
         namesakes: Parts of their name that stay, because someone else has them.
+        also_words: Parts of their name that stay where they read as ordinary words.
     """
 
     def __init__(self, meeting: MeetingFolder, ids: Collection[str]) -> None:
@@ -56,7 +57,8 @@ class ErasedPerson:
             for word in line.words if self.has_id(line.speaker.id) else ():
                 self._word_times[tuple(word_keys(word.text))].append(word.start_s)
         names, self.namesakes = self._find_names()
-        self.names = record_of(map(loose_keys, names))
+        self.also_words = ordinary_words(names, (e.text for e in minutes.lines if not e.typed))
+        self.names = record_of(map(loose_keys, names), map(loose_keys, self.also_words))
 
     def has_id(self, id: str) -> bool:
         return id in self.ids or microphone_of(id) in self.own

@@ -66,6 +66,9 @@ def _unreachable(meeting: MeetingFolder, person: ErasedPerson, files: list[str])
     if person.namesakes:
         names = ", ".join(sorted(person.namesakes))
         yield f"Someone else has a part of their name, so that stays: {names}."
+    if person.also_words:
+        names = ", ".join(sorted(person.also_words))
+        yield f"A part of their name stays where it reads as an ordinary word: {names}."
     if may_hold_unknown_speech(person) and has_audio:
         yield (
             "The recording is cut off or damaged, so faint echo of them may stay on other "

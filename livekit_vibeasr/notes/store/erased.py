@@ -12,26 +12,28 @@ from functools import partial
 
 from ...core.numerals import Edit
 from ...core.rewrite import edit_text, edit_utterance
-from ...core.text import TextToken, loose_tokens
+from ...core.text import TextToken, ends_sentence, loose_tokens
 from ...core.transcript import Utterance
 from .schema import Erased
 
 MARK = "[erased]"
 
-_ALSO_WORDS = frozenset(
-    """an art bill bob brown chase dawn day do don drew faith frank go grace grant green he hope
-    jack joy king lane long mark max may page pat price ray rich rob rose so sue white will
-    young""".split()
-)
-"""English words that are taken for a name only with a capital."""
-_AS_A_VERB = re.compile(r"(?i)(?:will|may|do) (?:i|you|he|she|it|we|they|the|that|this)\b|don['’]t")
+SENTENCE_OPENERS = frozenset("an can da de do du el go he la le ma my no so to".split())
+"""Names that start many sentences, so that a capital there says nothing."""
+_BEFORE_A_SENTENCE = re.compile(r"(?:^|(?<!\b[DM][rs])(?<!Mrs)(?<!Prof)[.?!] )[\"“‘(¿¡]*$")
+_AFTER_A_VERB = re.compile(r"(?i) (?:i|you|he|she|it|we|they|them|the|that|this|a|my|our|your)\b")
+_NEGATION = re.compile(r"['’]t\b")
 
 
-def record_of(names: Iterable[Sequence[str]]) -> Erased:
-    """Each name is given as its `loose_keys`."""
+def record_of(names: Iterable[Sequence[str]], words: Iterable[Sequence[str]] = ()) -> Erased:
+    """Each name is given as its `loose_keys`. `words` are the ones that are ordinary words too."""
     salt, names = secrets.token_hex(16), list(names)
-    digests = sorted(_digest(salt, name) for name in names)
-    return Erased(salt=salt, digests=tuple(digests), max_words=max(map(len, names), default=0))
+    return Erased(
+        salt=salt,
+        digests=tuple(sorted(_digest(salt, name) for name in names)),
+        also_words=tuple(sorted(_digest(salt, word) for word in words)),
+        max_words=max(map(len, names), default=0),
+    )
 
 
 def erase_in_text(record: Erased, text: str) -> str:
@@ -56,11 +58,22 @@ def _find(record: Erased, text: str) -> list[Edit]:
 
 
 def _is_name(record: Erased, words: Sequence[TextToken], text: str) -> bool:
-    key, start, _ = words[0]
-    is_word = len(words) == 1 and key in _ALSO_WORDS
-    if is_word and (text[start].islower() or _AS_A_VERB.match(text, start)):
+    digest = _digest(record.salt, [word.key for word in words])
+    if digest not in record.digests:
         return False
-    return _digest(record.salt, [word.key for word in words]) in record.digests
+    return not (digest in record.also_words and _reads_as_a_word(words[0], text))
+
+
+def _reads_as_a_word(word: TextToken, text: str) -> bool:
+    """Whether a name that is also a word is that word here, as in "Mark the date" and "a mark"."""
+    before, after = text[: word.start], text[word.end :]
+    is_prose = " " in text or ends_sentence(text)
+    if not is_prose or "@" in before[-1:] + after[:1]:  # Ids and addresses have no capitals.
+        return False
+    if text[word.start].islower() or _NEGATION.match(after):
+        return True
+    is_first = _BEFORE_A_SENTENCE.search(before)
+    return bool(is_first and (word.key in SENTENCE_OPENERS or _AFTER_A_VERB.match(after)))
 
 
 def _digest(salt: str, keys: Sequence[str]) -> str:

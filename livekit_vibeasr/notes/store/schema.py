@@ -210,11 +210,15 @@ class Ended(Stored):
 
 
 class Erased(Stored):
-    """A person was erased. The digests are of their names, which have up to `max_words` words."""
+    """A person was erased. The digests are of their names, which have up to `max_words` words.
+
+    `also_words` repeats the digests of those names that are ordinary words too.
+    """
 
     type: Literal["erased"] = "erased"
     salt: str
     digests: tuple[str, ...] = ()
+    also_words: tuple[str, ...] = ()
     max_words: int = Field(default=0, ge=0)
 
 

@@ -13,7 +13,7 @@ from livekit_vibeasr import Speaker, fix_meeting, forget_person, list_meetings, 
 from livekit_vibeasr.core.text import loose_keys
 from livekit_vibeasr.engines.base import OfflineResult
 from livekit_vibeasr.notes.meetings.erasure import ERASED
-from livekit_vibeasr.notes.meetings.naming import forms_of, split_names
+from livekit_vibeasr.notes.meetings.naming import forms_of, ordinary_words, split_names
 from livekit_vibeasr.notes.minutes import load_minutes
 from livekit_vibeasr.notes.store.erased import erase_in_text, record_of
 from livekit_vibeasr.notes.store.folder import MeetingError, MeetingFolder
@@ -39,6 +39,12 @@ from .support import (
 def only_meeting(root):
     [folder] = root.glob("*/")
     return folder
+
+
+def without(name, text):
+    names, _ = split_names(forms_of(name), ["Ben Lee"])
+    words = ordinary_words(names, [text])
+    return erase_in_text(record_of(map(loose_keys, names), map(loose_keys, words)), text)
 
 
 async def test_nothing_of_theirs_is_left_and_the_others_are_whole(folder, root, tmp_path, command):
@@ -304,6 +310,54 @@ def test_minutes_that_were_delivered_are_owed_again(new, root):
     ],
 )
 def test_only_their_name_goes_from_what_others_said(name, text, left):
-    names, _ = split_names(forms_of(name), ["Ben Lee"])
+    assert without(name, text) == left
 
-    assert erase_in_text(record_of(map(loose_keys, names)), text) == left
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("Will Hart", "I told <Will> that it is late. Will you go? <Will> is out."),
+        ("Mark Cook", "Mark the date, <Mark>, and cook for Mr <Cook>."),
+        ("Wei He", "He said so. He asked Dr. <He>, and <Wei He> agreed."),
+        ("Can Demir", "Can we start? I can't see <Can>."),
+        ("Mark Cook", "write to <mark>@a.test or @<mark>"),
+        ("Mark Cook", "<mark>-weekly"),
+        ("Gabriel García de la Cruz", "El señor <García> de la oficina"),
+        ("Ana Ruiz | Acme", "Ms <Ruiz> is from Acme"),
+        ("Ana's iPhone", "<Ana> has an iPhone"),
+        ("ana.ruiz@acme.test", "<Ana> of Acme is <ana.ruiz@acme.test>"),
+        ("Patient", "The patient is here"),
+    ],
+)
+def test_a_name_is_told_from_a_word_and_from_the_rest_of_a_display_name(name, text):
+    assert without(name, re.sub("[<>]", "", text)) == re.sub("<.*?>", "[erased]", text)
+
+
+async def test_a_name_that_the_meeting_uses_as_a_word_stays_as_that(new, root, server):
+    fix_meeting(
+        new, replace={"there": "Es blanco, Blanco, muy blanco"}, rename={"zofia-q": "Blanco"}
+    )
+
+    [removal] = forget_person(root, "Blanco")
+
+    minutes = await finish(server.url, only_meeting(root))
+    assert minutes.lines[0].text == "hello Es blanco, [erased], muy blanco yes"
+    assert "ordinary word: Blanco" in removal.unreachable[0]
+
+
+async def test_a_correction_to_a_word_that_is_also_their_name_lasts(new, root, server):
+    fix_meeting(new, replace={"there": "cook"}, rename={"zofia-q": "Zofia Cook"}, lines=[2])
+
+    forget_person(root, "zofia-q")
+
+    assert (await finish(server.url, only_meeting(root))).lines[0].text == "hello cook yes"
+
+
+def test_someone_else_who_was_given_the_same_identity_is_not_erased(root):
+    copy_of(STORED, root)
+    fix_meeting(other := copy_of(STORED, root / "other"), rename={"zofia-q": "Piotr Quarrel"})
+
+    with pytest.raises(ValueError, match="Piotr Quarrel"):
+        forget_person(root, "Zofia Quarrel")
+
+    assert len(load_minutes(other).lines) == 4
