@@ -256,10 +256,11 @@ async def test_a_line_whose_audio_is_missing_stays_and_is_not_doubled(server, tm
     assert turns(minutes) == [*FINAL[:2], LIVE[2], FINAL[3]]
 
 
-async def test_a_line_stays_if_only_its_first_word_has_no_audio(server, tmp_path):
+@pytest.mark.parametrize("missing_s", [0.15, 0.3])
+async def test_a_line_stays_if_even_part_of_a_word_has_no_audio(server, tmp_path, missing_s):
     folder = await recorded(server.url, tmp_path, {"ana": script("one two six ten yes", 1.0)})
     journal = folder / "journal.jsonl"
-    late = journal.read_text().replace('"offset": 0,', f'"offset": {to_samples(0.3)},')
+    late = journal.read_text().replace('"offset": 0,', f'"offset": {to_samples(missing_s)},')
     journal.write_text(late)
 
     assert turns(await finish(server.url, folder)) == [("ana", "one two six ten yes")]

@@ -44,7 +44,8 @@ LIVE_STEP_S = 120.0
 _LEAD_IN_S = 0.7
 _LONG_ENDPOINT_S = 10.0
 _ROUNDING_SAMPLES = 240
-_UNRECORDED_S = 0.5
+_UNRECORDED_S = 0.05
+"""A live line stays if more of its audio is missing, since the pass could then drop a word."""
 _SHORTEST_S = 0.15
 
 
@@ -326,8 +327,6 @@ class FinalPass:
 def _is_replaceable(line: Utterance, recorded: Spans, damaged: Spans) -> bool:
     if line.exact or damaged.within(*line.span):
         return False
-    if not all(recorded.within(each.start_s - 0.01, each.end_s + 0.01) for each in line.words):
-        return False  # The pass would drop a word of which there is no audio.
     missing_s = sum(span.duration_s for span in recorded.outside(*line.span))
     return missing_s <= min(_UNRECORDED_S, line.span.duration_s / 2)
 
