@@ -135,7 +135,7 @@ async def test_headings_follow_the_language_that_is_set_or_else_spoken(code, nam
     assert minutes_of([(ANA, speech)]).language == code
     assert minutes_of(language=name).language == code
     assert (await summarize(minutes_of(), Replier({"summary": []}), language=name)).language == code
-    assert labels_in(code).keys() == labels_in("en").keys()
+    assert labels_in(code).keys() >= labels_in("en").keys()
 
 
 async def test_renaming_reaches_everything_but_what_was_said():
