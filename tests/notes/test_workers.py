@@ -212,7 +212,8 @@ async def test_a_one_to_one_agent_with_a_tool_gains_minutes(worker, livekit_serv
         await until(lambda: len(journal_of(worker.folder()).finals) == 2, 60)
         async with livekit_server.api() as client:
             await client.room.delete_room(api.DeleteRoomRequest(room=worker.stage.name))
-        await until((worker.folder() / "state.json").exists, PATIENCE_S)
+        await until((worker.folder() / "final.json").exists, PATIENCE_S)
+        await until(lambda: load_minutes(worker.folder()).status == "final", PATIENCE_S)
 
     minutes = load_minutes(worker.folder())
     assert turns(minutes) == [("Ana", "WHAT TIME IS IT"), ("Agent", "We are open 9 to 5.")]
