@@ -94,9 +94,16 @@ def _without_copies(line: Utterance, sources: list[Utterance], own: list[Utteran
 
 
 def _runs(keys: list[str], lines: list[Utterance]) -> set[int]:
-    """Return which words are in a run that one of `lines` has too: a few words, or all of both."""
+    """Return which words are in a run that `lines` have too: a few words, or all of both lines.
+
+    An echo is cut at other places than its source, so a run may go on into a track's next line.
+    """
+    each_line = [word_keys(line.text) for line in lines]
+    each_track: dict[TrackKey, list[str]] = {}
+    for line, words in zip(lines, each_line, strict=True):
+        each_track.setdefault(line.track, []).extend(words)
     indices: set[int] = set()
-    for other in (word_keys(line.text) for line in lines):
+    for other in (*each_line, *each_track.values()):
         shortest = min(_MIN_RUN, max(1, len(keys), len(other)))
         for at, _, size in SequenceMatcher(None, keys, other, False).get_matching_blocks():
             indices.update(range(at, at + size) if size >= shortest else ())
