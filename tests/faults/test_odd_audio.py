@@ -116,17 +116,19 @@ def music(audio, data):
     return audio + at_level(np.resize(read_audio(path), len(audio)), SPEECH_DBFS - 10), {}
 
 
-_clean = []
+_clean = {}
 
 
 @pytest.mark.parametrize("spoil", [telephone, dead_channel, clipping, quiet, music])
 async def test_spoilt_audio_costs_few_words(data, spoil):
-    clips = sentences(data)[:14]
+    # The telephone is nearest to the bound, and over 14 sentences its runs differ by three words.
+    count = 28 if spoil is telephone else 14
+    clips = sentences(data)[:count]
     audio = spaced(clips, 1.0)
-    if not _clean:
-        _clean.extend((await stream(with_hiss(audio)))[0])
+    if count not in _clean:
+        _clean[count] = (await stream(with_hiss(audio)))[0]
     spoilt, layout = spoil(audio, data)
-    assert_near(clips, _clean, (await stream(spoilt, **layout))[0])
+    assert_near(clips, _clean[count], (await stream(spoilt, **layout))[0])
 
 
 def without_pauses(audio):
