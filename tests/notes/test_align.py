@@ -200,6 +200,13 @@ def test_an_echo_that_spans_two_lines_goes_whole():
     assert drop_echoed_words([*sources, copy], [], [], leaking()) == sources
 
 
+def test_an_echo_that_ends_one_word_into_the_next_line_goes_whole():
+    sources = [said(BEN, 5, 6.5, "We ship on Friday."), said(BEN, 7, 8, "Or on Monday.")]
+    copy = said(ANA, 5.2, 7.6, "We ship on Friday. Or")
+
+    assert drop_echoed_words([*sources, copy], [], [], leaking((7, 7.3))) == sources
+
+
 def test_a_short_answer_is_echo_only_if_the_track_had_no_speech():
     lines = [said(BEN, 5, 8, "Is it Friday or Monday?"), said(ANA, 7.5, 8, "Friday.")]
 
