@@ -21,7 +21,8 @@ what it gains."""
 
 REPEAT_BONUS = 1.5
 """The model expects no word twice in a row, and leaves out digits. This much is added to the logit
-for saying the last word again."""
+for saying the last word again. Such a repeat stands only if another word follows it, because a
+phrase's last word is drawn out, and can pass for two."""
 MIN_REPEAT_FRAMES = 3
 """It can also loop on a word. From a word's third time in a row, each must take 240 ms."""
 
@@ -75,6 +76,7 @@ class ParakeetDecoder:
         states = [state]
         frame = tokens_on_frame = 0
         word_starts: list[TimedToken] = []
+        unconfirmed_from: int | None = None
         while frame < len(frames) and len(tokens) < max_tokens:
             self._check()
             logits = self._model.joint(states[-1].prediction, frames[frame])[0]
@@ -91,9 +93,12 @@ class ParakeetDecoder:
                 tokens_on_frame += 1
                 if self._vocabulary.starts_word(token):
                     word_starts.append(tokens[-1])
+                    by_bonus = int(scores.argmax()) == config.blank_token_id
+                    unconfirmed_from = len(tokens) - 1 if by_bonus else None
             if duration or tokens_on_frame >= config.max_symbols_per_step:
                 frame, tokens_on_frame = frame + max(1, duration), 0
-        return tokens, states
+        tokens = tokens[:unconfirmed_from]
+        return tokens, states[: len(tokens) + 1]
 
     def _correct_repeats(
         self, scores: Tensor, word_starts: Sequence[TimedToken], start: int
