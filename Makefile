@@ -16,7 +16,7 @@ test: .venv/.models
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n $(WORKERS) --dist loadgroup
 
 test-long: .venv/.models
-	$(BIN)/pytest -m slow --timeout 1800
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n $(WORKERS) --dist loadgroup -m slow --timeout 1800
 
 # The environment is made anew each time, so that it has what a new user would get today.
 test-newest: .venv/.models
