@@ -54,5 +54,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv-vllm
 	.venv-vllm/bin/python -m pip install uv
 	.venv-vllm/bin/uv pip install --python .venv-vllm --system-certs --excludes tests/vllm/excludes.txt \
-		--editable ".[vllm]" hypothesis pytest pytest-asyncio pytest-timeout
+		--editable ".[vllm,storage]" hypothesis pytest pytest-asyncio pytest-timeout
 	@touch $@
