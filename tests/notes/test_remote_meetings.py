@@ -58,7 +58,8 @@ async def test_an_outage_holds_up_neither_the_minutes_nor_their_delivery(
     assert "the meeting waits in" in caplog.text
 
     bucket.is_down = False
-    await expire_all(bucket.url)
+    for _ in range(2):  # The first pass can still meet a connection that the outage dropped.
+        await expire_all(bucket.url)
 
     assert stored_minutes(bucket, taker.folder.name) == minutes
 
