@@ -58,8 +58,10 @@ async def test_an_outage_holds_up_neither_the_minutes_nor_their_delivery(
     assert "the meeting waits in" in caplog.text
 
     bucket.is_down = False
-    for _ in range(2):  # The first pass can still meet a connection that the outage dropped.
+    for _ in range(10):  # A write that times out leaves the copy for a worker's next pass.
         await expire_all(bucket.url)
+        if not any(bucket.spool.iterdir()):
+            break
 
     assert stored_minutes(bucket, taker.folder.name) == minutes
 
