@@ -88,7 +88,7 @@ async def dictate(stt: STT, directory: Path, tracks: dict[str, Iterator[Pcm]]) -
             listener.emit("audio", TrackAudio(speaker, "", False, to_samples(start_s), pcm, pcm))
         said = Utterance("", speakers[turn % PEOPLE], words_of(turn), start_s + 0.4, start_s + 5.16)
         listener.emit("utterance", said)
-        while taker._recorder._writer._num_samples > MAX_QUEUED_SAMPLES // 4:
+        while taker._capture._recorder._writer._num_samples > MAX_QUEUED_SAMPLES // 4:
             await asyncio.sleep(0.01)
     return taker
 

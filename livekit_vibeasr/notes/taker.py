@@ -29,17 +29,12 @@ from .minutes import Minutes
 from .pending import PendingPass, Unfinished, settle
 from .recording import notice as notices
 from .recording import outages
-from .recording.agent_tap import AgentTap
 from .recording.attributes import KeptAttributes
-from .recording.callers import CallerAliases, without_number
-from .recording.chat import APPLICATION, ChatTap, Pause
-from .recording.outages import OutageTap
-from .recording.recorder import Recorder
-from .recording.returning import LATER_PART, Consent, Reopened, go_on_with
-from .recording.stops import StopTap
-from .recording.tap import ListenerTap, Tap
-from .recording.user_tap import UserTap, stt_of
-from .recording.writer import DiskWriter, Saving
+from .recording.callers import without_number
+from .recording.capture import Capture
+from .recording.chat import APPLICATION
+from .recording.returning import LATER_PART, Consent, go_on_with
+from .recording.user_tap import stt_of
 from .recovery import saved_minutes
 from .store.folder import DISK_FULL, MeetingError, MeetingFolder, new_path
 from .store.schema import AGENT_IDENTITY, Header
@@ -143,18 +138,22 @@ class NoteTaker:
         self.folder: Path | None = None
         """The meeting's folder, once recording has started."""
         self._source = source
-        self._session = source if isinstance(source, AgentSession) else session
-        self._agent = Speaker(AGENT_IDENTITY, agent_name)
         self._store = open_store("meetings" if directory is None else directory)
         if directory is not None:  # The default is not used if `start` is given a folder.
             self._store.check()
-        self._llm, self._tts, self._stt = llm, tts, stt
+        self._llm, self._stt = llm, stt
         self._context_tokens = context_tokens
         self._offline_url = offline_url
         self._receivers = Receivers(Webhook.at(webhook) if webhook else None, on_minutes)
-        self._notice_text = notice
-        self._wants_chat = chat
-        self._attributes = KeptAttributes(attributes, phone_numbers=phone_numbers)
+        self._capture = Capture(
+            source,
+            session=session,
+            agent=Speaker(AGENT_IDENTITY, agent_name),
+            tts=tts,
+            notice=notice,
+            chat=chat,
+            attributes=KeptAttributes(attributes, phone_numbers=phone_numbers),
+        )
         self._header = Header(
             title=title or "",
             started_at=datetime.now().astimezone(),
@@ -169,18 +168,11 @@ class NoteTaker:
         )
         self._finisher()  # A wrong URL is refused now, and not when the meeting is over.
         self._started = False
-        self._pause = Pause(self._on_pause)
-        self._saving: Saving = "all"
         self._bot: Bot | None = None
         self._in_store = False
-        self._chat: ChatTap | None = None
-        self._outages: OutageTap | None = None
         self._meeting: MeetingFolder | None = None
-        self._recorder: Recorder | None = None
-        self._taps: list[Tap] = []
-        self._notice: notices.Notice | None = None
         self._minutes: Minutes | None = None
-        self._stopping, self._finishing = asyncio.Lock(), asyncio.Lock()
+        self._finishing = asyncio.Lock()
 
     async def start(
         self,
@@ -217,25 +209,25 @@ class NoteTaker:
             if error.errno not in DISK_FULL or room is None:
                 raise
             logger.error("This meeting is not recorded: %s is full", self._store.location())
-            self._notice = notices.Notice(room, self._tts, notices.NOT_SAVED)
+            self._capture.refuse(room)
             if job and self._bot:
                 asyncio.get_running_loop().call_later(FULL_DISK_S, job.shutdown, "the disk is full")
         if self._bot:
-            self._bot.watch(self._consent, self._obey)
+            self._bot.watch(self._capture.consent, self._capture.obey)
         if where and isinstance(self._source, RoomListener):
             await self._source.start(where)
 
     @property
     def paused(self) -> bool:
-        return bool(self._pause.holders)
+        return self._capture.paused
 
     def pause(self) -> None:
         """Keep nothing until `resume` is called, whatever the chat says. Captions go on."""
-        self._pause.hold(APPLICATION)
+        self._capture.pause.hold(APPLICATION)
 
     def resume(self) -> None:
         """End a pause, whoever began it."""
-        self._pause.clear()
+        self._capture.pause.clear()
 
     async def leave(self) -> None:
         """End a `NoteTakerServer`'s job for good. After `ctx.shutdown()`, another bot comes."""
@@ -251,20 +243,11 @@ class NoteTaker:
 
     def add_message(self, identity: str, text: str) -> None:
         """Take a chat message, or a command such as "/optout", if your own code reads the chat."""
-        if self._chat:
-            self._chat.add_message(identity, text)
+        self._capture.add_message(identity, text)
 
     async def stop(self) -> None:
         """End the recording, with the last words in it."""
-        async with self._stopping:
-            taps, notice, recorder = self._taps, self._notice, self._recorder
-            self._taps, self._notice, self._chat, self._outages = [], None, None, None
-            try:
-                await asyncio.gather(*(each.aclose() for each in (*taps, notice) if each))
-            finally:
-                self._recorder = None
-                if recorder:
-                    await recorder.aclose()
+        await self._capture.stop()
 
     async def write_minutes(self) -> Minutes | None:
         """Stop recording, then write and deliver the minutes. None if nothing was recorded.
@@ -292,7 +275,7 @@ class NoteTaker:
     async def _end_job(self) -> bool:
         """Stop recording, and return whether the meeting is over. If not, a bot will come back."""
         ending = await self._bot.ending() if self._bot else "over"
-        if self._bot and (tap := self._outages):
+        if self._bot and (tap := self._capture.outages):
             if ending == "over" and tap.awaits_people:
                 ending = "interrupted"
             if ending != "over":
@@ -363,16 +346,13 @@ class NoteTaker:
         meeting = reopened.meeting if reopened else await self._create(header, folder)
         self._meeting, self.folder = meeting, meeting.path
         logger.info("Recording in %s", meeting.location)
-        self._recorder = recorder = self._new_recorder(meeting, room, reopened)
-        if self._bot:
-            self._obey(self._bot.consent)
-        self._attach(recorder, room)
-        if self._outages and reopened:
+        self._capture.start(meeting, room, reopened, self._bot.consent if self._bot else Consent())
+        if (tap := self._capture.outages) and reopened:
             # In the same room, whoever is missing has left. In a new one, LiveKit has restarted.
             is_same_room = meeting.header.room_sid == room_sid
-            self._outages.begin_in(reopened.hole, () if is_same_room else reopened.expected)
-        elif self._outages and is_later_part:
-            self._outages.begin_in(Gap(EVERYONE, 0.0, 0.0, "", LATER_PART), ())
+            tap.begin_in(reopened.hole, () if is_same_room else reopened.expected)
+        elif tap and is_later_part:
+            tap.begin_in(Gap(EVERYONE, 0.0, 0.0, "", LATER_PART), ())
 
     async def _create(self, header: Header, folder: Path | None) -> MeetingFolder:
         name = new_path(Path(), header.title, header.started_at).name
@@ -383,67 +363,6 @@ class NoteTaker:
             await in_thread(meeting.update_state, undelivered=True)
         await in_thread(meeting.reserve_space)
         return meeting
-
-    def _new_recorder(
-        self, meeting: MeetingFolder, room: rtc.Room | None, reopened: Reopened | None
-    ) -> Recorder:
-        listener = self._source if isinstance(self._source, RoomListener) else None
-        salt, now_s = meeting.header.caller_salt, reopened.now_s if reopened else 0.0
-        alias = CallerAliases(room, salt) if room and salt else None
-        origin_s = time.monotonic() - now_s
-
-        def clock() -> float | None:
-            if listener:
-                return listener.now_s if room or self._session else None
-            return time.monotonic() - origin_s
-
-        if listener and room and reopened:
-            listener.continue_meeting(now_s, reopened.callers, alias or str)
-        resume_at = (reopened.next_take, reopened.hole.start_s) if reopened else ()
-        writer = DiskWriter(meeting, self._on_saving, *resume_at)
-        opt_outs = listener.opt_outs if listener else None
-        recorder = Recorder(writer, clock, alias, opt_outs, self._attributes)
-        if reopened:
-            recorder.take_over(reopened.owed, reopened.journal.names)
-        return recorder
-
-    def _attach(self, recorder: Recorder, room: rtc.Room | None) -> None:
-        source = self._source
-        if self.paused:
-            recorder.set_paused(self._pause.holders)
-        if isinstance(source, RoomListener):
-            self._taps.append(ListenerTap(source, recorder))
-        else:
-            self._taps.append(UserTap(source, room, recorder))
-        if self._session:
-            self._taps.append(AgentTap(self._session, self._agent, recorder))
-        if room or self._session:
-            self._taps.append(stops := StopTap(recorder))
-            if room and isinstance(source, RoomListener):
-                stops.follow_tracks(source, room)
-        if room is None:
-            return
-        notice = notices.Notice(room, self._tts, self._state_text, recorder.opt_outs.__contains__)
-        chat = ChatTap(room, recorder, self._pause, notice)
-        unheard = source.unheard if isinstance(source, RoomListener) else dict
-        self._outages = OutageTap(room, recorder, unheard, notice.report_unheard)
-        self._taps += chat, self._outages
-        self._notice, self._chat = notice, chat
-        if self._read_chat(chat) and self._notice_text == notices.RECORDING:
-            notice.commands = notices.COMMANDS
-
-    def _read_chat(self, chat: ChatTap) -> bool:
-        """Have the chat's messages come to the tap, and return whether they will."""
-        if self._wants_chat is False:
-            return False
-        if isinstance(self._source, RoomListener) and self._source.chat_readers is not None:
-            self._source.chat_readers.append(self.add_message)
-            return True
-        if self._session and not self._wants_chat:
-            return False
-        if not (listening := chat.listen()):
-            logger.warning("Other code reads the chat: pass it to `add_message`, with chat=False")
-        return listening
 
     def _finisher(self) -> Finisher:
         source = self._source
@@ -471,30 +390,3 @@ class NoteTaker:
             await PendingPass(self._store, None, receivers, name).run()
         except (MeetingError, OSError) as error:
             logger.warning("The other meetings were not checked for what they owe: %s", error)
-
-    @property
-    def _state_text(self) -> str:
-        trouble = {"text": notices.NO_SOUND, "nothing": notices.NOT_SAVED}
-        return notices.PAUSED if self.paused else trouble.get(self._saving, self._notice_text)
-
-    def _consent(self) -> Consent | None:
-        if self._recorder is None:
-            return None
-        return Consent(opted_out=frozenset(self._recorder.opt_outs), paused_by=self._pause.holders)
-
-    def _obey(self, consent: Consent) -> None:
-        if self._recorder:
-            self._recorder.keep_out(consent.opted_out)
-            for identity in consent.paused_by:
-                self._pause.hold(identity)
-
-    def _on_pause(self, was_paused: bool) -> None:
-        if self._recorder:
-            self._recorder.set_paused(self._pause.holders)
-        if self._notice and was_paused != self.paused:
-            self._notice.announce(self._state_text)
-
-    def _on_saving(self, saving: Saving) -> None:
-        self._saving = saving
-        if self._notice and not self.paused:
-            self._notice.announce(self._state_text)
