@@ -86,6 +86,7 @@ class Conversation(rtc.EventEmitter[Literal["decision"]]):
         self._cleanup = contextlib.AsyncExitStack()
         self._closing: asyncio.Task[None] | None = None
         listener.expect_names(*floor.names)
+        listener.requester = self._requester
 
     async def start(
         self, session: AgentSession[Any], agent: Agent, **options: Any

@@ -11,6 +11,7 @@ import livekit_vibeasr as vibeasr
 from benchmarks.long_conversation import FACT, is_for_summary, measure, scripted, whole_text
 from livekit_vibeasr.conversation.memory import archive
 from livekit_vibeasr.conversation.memory.budget import tool_tokens, total_tokens
+from tests.notes.support import audio_of, journal_of
 from tests.support.conversations import call as tool_call
 from tests.support.conversations import calling, user_lines
 from tests.support.serving import until
@@ -380,3 +381,22 @@ async def test_a_recording_gets_the_chat_also_after_the_conversation(new_call, t
     records = [json.loads(line) for line in journal.read_text().splitlines()]
     causes = [record["cause"] for record in records if record.get("type") == "stopped"]
     assert causes == ["paused", "opted_out"]
+
+
+@pytest.mark.parametrize("spoken", [True, False])
+async def test_a_recording_leaves_out_replies_to_whoever_opted_out(new_call, tmp_path, spoken):
+    call = new_call()
+    call.session.output.set_audio_enabled(spoken)
+    await call.start()
+    taker = vibeasr.NoteTaker(call.listener, directory=tmp_path, session=call.session)
+    await taker.start(call.stage.room)
+    await opt_out(call, "ana")
+    call.say("ana", "Nova, add my scan to the list.")
+    await until(lambda: call.llm.requests)
+    await asyncio.sleep(2)
+    assert not audio_of(taker.folder)
+    assert await call.ask("ben", "Nova, what time is it?") == "Yes, Ben."
+    await taker.aclose()
+    replies = [line for line in journal_of(taker.folder).finals if line.speaker.name == "Agent"]
+    assert [line.text for line in replies] == ["Yes, Ben."]
+    assert bool(audio_of(taker.folder)) == spoken

@@ -106,19 +106,16 @@ async def test_a_bystander_or_much_later_speech_costs_the_reply_nothing(start, w
     assert call.agent.added == [[HALF]]
 
 
-async def test_a_tool_that_has_run_is_not_run_again(start):
-    call = await start(llm_s=0.8)
-    call.say("ana", FIRST)
-    await asyncio.sleep(1)
-    makes_a_sound(call)
-    await call.settle()
-    await call.ask("ana", "")
-    await asyncio.sleep(5)
-    assert call.agent.added == [[HALF]]
-
-
-async def test_a_reply_that_may_not_be_interrupted_is_given_once(start):
-    call = await start(session={"turn_handling": turn_handling(interruption={"enabled": False})})
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"llm_s": 0.8},
+        {"session": {"turn_handling": turn_handling(interruption={"enabled": False})}},
+    ],
+    ids=["its tool has run", "it may not be interrupted"],
+)
+async def test_a_reply_that_cannot_be_taken_back_is_given_once(start, options):
+    call = await start(**options)
     call.say("ana", FIRST)
     await asyncio.sleep(1)
     makes_a_sound(call)

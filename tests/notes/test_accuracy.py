@@ -1,4 +1,4 @@
-"""The pass on real voices, with Parakeet live. docs/note-taker.md has the figures."""
+"""The pass on real voices, with Parakeet live. docs/accuracy.md has the figures."""
 
 import importlib
 

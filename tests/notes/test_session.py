@@ -13,6 +13,7 @@ from livekit.agents.llm import FunctionToolCall
 import livekit_vibeasr as vibeasr
 from livekit_vibeasr.core.audio import SAMPLE_RATE, to_seconds
 from livekit_vibeasr.notes.recording.recorder import Recorder
+from livekit_vibeasr.notes.recording.returning import Consent
 from tests.notes.support import all_text, audio_of, journal_of, turns, words_in
 from tests.support.serving import tone_stt, until
 from tests.support.sessions import HummingTTS, Loudspeaker, Microphone, ScriptedLLM, said
@@ -124,6 +125,31 @@ async def test_a_pause_keeps_out_the_agent_too(server, tmp_path):
 
     assert turns(await taker.write_minutes()) == [("Nova", "Goodbye to you.")]
     assert sounding_s(audio_of(taker.folder)[AGENT]) == pytest.approx(0.3, abs=0.05)
+
+
+async def test_a_pause_in_mid_reply_leaves_a_gap_for_what_was_recorded(server, tmp_path):
+    async with calling(server, tmp_path) as (session, _, taker):
+        speech = session.say("la " * 15)
+        await until(lambda: sounding_s(audio_of(taker.folder).get(AGENT, [])) > 0.2)
+        taker.pause()
+        await speech
+    await taker.aclose()
+
+    journal = journal_of(taker.folder)
+    assert not journal.finals
+    gap_s = sum(gap.end_s - gap.start_s for gap in journal.gaps)
+    assert gap_s == pytest.approx(sounding_s(audio_of(taker.folder)[AGENT]), abs=0.2)
+
+
+async def test_an_agents_words_to_its_one_user_follow_that_users_opt_out(server, tmp_path):
+    async with calling(server, tmp_path) as (session, user, taker):
+        await user.say(script(0.3))
+        await session.say("Hi there.")
+        taker._capture.obey(Consent(opted_out=frozenset(["user"])))
+        await session.say("Your code is secret.")
+
+    assert turns(await taker.write_minutes()) == [("Nova", "Hi there.")]
+    assert sounding_s(audio_of(taker.folder)[AGENT]) == pytest.approx(0.2, abs=0.05)
 
 
 async def test_a_conversations_room_is_recorded_from_its_listener(server, tmp_path):

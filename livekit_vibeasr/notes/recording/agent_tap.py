@@ -1,7 +1,9 @@
 """Records what an `AgentSession` says: its own text, and its audio as far as it was played."""
 
 import asyncio
+import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -22,15 +24,26 @@ _TRACK_ID = "agent"
 
 
 class AgentTap(Tap):
-    """Records a session's output."""
+    """Records a session's output, except replies to someone who has opted out.
 
-    def __init__(self, session: AgentSession[Any], speaker: Speaker, recorder: Recorder) -> None:
+    Args:
+        addressee: Called from within a reply, it returns whom that reply is for.
+    """
+
+    def __init__(
+        self,
+        session: AgentSession[Any],
+        speaker: Speaker,
+        recorder: Recorder,
+        addressee: Callable[[], Speaker | None],
+    ) -> None:
         super().__init__(recorder)
+        self.addressee = addressee
         self._session = session
         self._speaker = speaker
         self._track = TrackKey(speaker.identity, _TRACK_ID)
         self._output: _TappedOutput | None = None
-        self._played_to_s = 0.0
+        self._kept_to_s = -math.inf
         recorder.present(speaker)
         # A session gets its output when it starts, and may speak before it says that it has.
         self._on(session, "agent_state_changed", self._attach)
@@ -56,10 +69,16 @@ class AgentTap(Tap):
         """The present sample of the meeting."""
         return to_samples(self._recorder.now_s)
 
-    def played(self, offset: int, pcm: Pcm) -> None:
-        self._played_to_s = to_seconds(offset + len(pcm))
+    def played(self, offset: int, pcm: Pcm, addressee: Speaker | None) -> None:
+        if allowed := self._may_keep(addressee):
+            self._kept_to_s = to_seconds(offset + len(pcm))
         with self.guard():
-            self._recorder.add_audio(TrackBlock(self._track, offset, pcm))
+            self._recorder.add_audio(TrackBlock(self._track, offset, pcm), allowed=allowed)
+
+    def _may_keep(self, addressee: Speaker | None) -> bool:
+        """A reply can repeat its request, so it is as private as the request."""
+        opted_out = addressee is not None and addressee.identity in self._recorder.opt_outs
+        return not (self._recorder.paused or opted_out)
 
     def _on_item(self, event: ConversationItemAddedEvent) -> None:
         """After an interruption, the message holds only the words that were played."""
@@ -68,11 +87,11 @@ class AgentTap(Tap):
             now = time.time()
             start_s = self._recorder.at_s(item.metrics.get("started_speaking_at", now))
             end_s = self._recorder.at_s(item.metrics.get("stopped_speaking_at", now))
-            # The recorder withholds words by their audio. Words with no audio are checked here.
-            if start_s < self._played_to_s or not self._recorder.paused:
+            allowed = self._may_keep(self.addressee())
+            if allowed or start_s < self._kept_to_s:
                 text = item.text_content
                 said = Utterance(item.id, self._speaker, text, start_s, end_s, track_id=_TRACK_ID)
-                self._recorder.add_final(replace(said, exact=True))
+                self._recorder.add_final(replace(said, exact=True), allowed=allowed)
 
 
 class _TappedOutput(io.AudioOutput):
@@ -93,6 +112,7 @@ class _TappedOutput(io.AudioOutput):
         self._unplayed = Tape()
         self._frames = FrameInput(self._unplayed.append)
         self._offset = 0
+        self._addressee: Speaker | None = None
         self._started = self._paused = False
         self._recording = True
         self._timer: asyncio.TimerHandle | None = None
@@ -111,6 +131,7 @@ class _TappedOutput(io.AudioOutput):
         self._catch_up()
         if self._recording:
             with self._tap.guard():
+                self._addressee = self._tap.addressee()
                 self._frames.push(frame)
         await self._sink.capture_frame(frame)
         await super().capture_frame(frame)
@@ -175,7 +196,7 @@ class _TappedOutput(io.AudioOutput):
         pcm = self._unplayed.read(self._unplayed.start, self._unplayed.start + num_samples)
         if len(pcm) and self._recording:
             self._unplayed.forget_before(self._unplayed.start + len(pcm))
-            self._tap.played(self._offset, pcm)
+            self._tap.played(self._offset, pcm, self._addressee)
             self._offset += len(pcm)
 
     def _reset(self) -> None:

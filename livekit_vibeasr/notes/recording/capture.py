@@ -138,9 +138,13 @@ class Capture:
         if isinstance(source, RoomListener):
             self._taps.append(ListenerTap(source, recorder))
         else:
-            self._taps.append(UserTap(source, room, recorder))
+            self._taps.append(user := UserTap(source, room, recorder))
+
+        def addressee() -> Speaker | None:
+            return source.requester() if isinstance(source, RoomListener) else user.speaker
+
         if self._session:
-            self._taps.append(AgentTap(self._session, self._agent, recorder))
+            self._taps.append(AgentTap(self._session, self._agent, recorder, addressee))
         if room or self._session:
             self._taps.append(stops := StopTap(recorder))
             if room and isinstance(source, RoomListener):

@@ -138,11 +138,11 @@ class Recorder:
         if block.offset < self._cleaned_to.get(block.track, 0):
             self._save(replace(block, pcm=without_echo, cleaned=True))
 
-    def add_final(self, final: Utterance) -> None:
+    def add_final(self, final: Utterance, *, allowed: bool = True) -> None:
         """Journal a final. One that was partly withheld becomes a gap, for the final pass."""
         slack_s = min(_SLACK_S, final.span.duration_s / 2)
         withheld = Spans(self._withheld[final.track])
-        if withheld.within(final.start_s + slack_s, final.end_s - slack_s):
+        if not allowed or withheld.within(final.start_s + slack_s, final.end_s - slack_s):
             reason = "the recording stopped or resumed in mid-speech"
             self.add_gap(Gap(final.speaker, *final.span, final.track_id, reason))
         elif final.text:
