@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from benchmarks import turn_taking
 from benchmarks.floor_delay import SCENARIOS
-from livekit_vibeasr import Addressed, Scene, Speaker, Turn
+from livekit_vibeasr import Addressed, Decision, Ruling, Scene, Speaker, Turn
 from livekit_vibeasr.conversation.language import only_calls
 from livekit_vibeasr.core.endpointing import MAX_TURN_CHARS
 from livekit_vibeasr.core.languages import every_language
@@ -80,6 +80,10 @@ def test_a_person_with_the_agents_own_name_makes_it_unsure():
         "Nova, dis-moi l'heure",
         "Nova, kun je dat opzoeken?",
         "Nova, voisitko tarkistaa?",
+        "Nova reserva la sala.",
+        "Nova prépare l'ordre du jour.",
+        "Redige uma notificação pra eles Nova.",
+        "えーとNova今の在庫数わかる？",
         "Нова, который час?",
         "ノヴァさん、今何時？",
         "노바야 지금 몇 시야",
@@ -100,10 +104,13 @@ def test_a_name_that_is_set_off_is_a_call_in_any_language(text):
         ("노바가 틀렸어요.", "listen"),
         ("Precisamos de uma sala nova.", "listen"),
         ("カサノバ、見た？", "listen"),
+        ("아까 제가 노바, 서버 재시작해 줘, 했더니 권한이 없대요.", "listen"),
+        ("Nova, by the way, is the only reason we have notes.", "unsure"),
+        ("Marketing wants to sponsor Nova.", "unsure"),
         ("you know ar are you planning to enter?", "unsure"),
         ("Nova explained the difference.", "unsure"),
         ("never focus on the budget.", "unsure"),
-        ("Nova reserva la sala.", "unsure"),
+        ("Nova reserva siempre la sala.", "unsure"),
         ("Nova heeft dat gisteren gezegd.", "unsure"),
     ],
 )
@@ -116,6 +123,11 @@ def test_only_certain_signs_rule_out_a_call_and_doubt_is_unsure(text, action):
     [
         ("Und am Freitag?", "Ben", True),
         ("Ja genau", "Ben", False),
+        ("Great, thanks.", "Ben", False),
+        ("はいありがとうございます", "Ben", False),
+        ("Ah, that explains it.", "Ben", False),
+        ("Thanks, can you move it?", "Ben", True),
+        ("Okay, and on Friday", "Ben", True),
         ("No, it's on Friday.", "Ben", True),
         ("Okay, that gives them two more days.", "Ben", False),
         ("Mike, can you do that?", "Michael", False),
@@ -125,6 +137,20 @@ def test_only_certain_signs_rule_out_a_call_and_doubt_is_unsure(text, action):
 )
 def test_a_follow_up_is_told_from_talk_to_the_others(text, other, answered):
     assert decide(text, other=other, answered_s={"ana": 0.0}).answers == answered
+
+
+def test_thanks_in_the_middle_of_an_answer_end_it():
+    assert decide("Okay, thanks.", answering=ANA, answered_s={"ana": 1.0}).answers
+
+
+@pytest.mark.parametrize(("answer_end_s", "action"), [(-2.0, "unsure"), (-0.5, "answer")])
+def test_a_question_after_someone_else_has_spoken_may_be_for_them(answer_end_s, action):
+    remark = Turn(Speaker("other", "Ben"), "That ticket is mine.", -1.5, -1.0)
+    scene = {
+        "recent": (Ruling(remark, Decision("listen", "")),),
+        "answered_s": {"ana": answer_end_s},
+    }
+    assert decide("Can you close it this week?", **scene).action == action
 
 
 @pytest.mark.parametrize("text", ["Hey Nova", "Also, Nova,", "ねえノバさん", "노바야"])

@@ -103,21 +103,26 @@ class Addressed(FloorPolicy):
             return Decision("listen", "spoken to someone else")
         if ("unclear" in others and not said.is_request()) or _may_be_a_nickname(said, around):
             return Decision("unsure", "may be spoken to someone else")
-        since = _since_request(turn.speaker, scene)
-        if scene.answering and scene.answering.id == turn.speaker.id:
-            if _tells_to_stop(said):
-                return Decision("answer", "told to stop")
-            # Talk among the others takes nothing from the person being answered.
-            since = [ruling for ruling in since if self._draws_away(turn.speaker, ruling)]
+        is_served = scene.answering is not None and scene.answering.id == turn.speaker.id
+        if is_served and _tells_to_stop(said):
+            return Decision("answer", "told to stop")
+        # What the others say among themselves during an answer takes nothing from its person.
+        since = [
+            ruling
+            for ruling in _since_request(turn.speaker, scene)
+            if ruling.turn.end_s > answered_s or self._draws_away(turn.speaker, ruling)
+        ]
         if any(ruling.turn.speaker.id == turn.speaker.id for ruling in since):
             return Decision("unsure", "has turned to someone else since the answer")
         asked = _agent_asked(scene) and not since
-        if is_backchannel(turn.text) and not asked:
+        # Thanks in the middle of an answer mean that it is enough.
+        thanks = not (is_served or said.after(said.table.acknowledgements))
+        if (thanks or is_backchannel(turn.text)) and not asked:
             if since or not said.table.consent.within(said.words):
                 return Decision("listen", "an acknowledgement")
         elif said.table.asides.within(said.words) or (_is_a_remark(said) and not asked):
             return Decision("unsure", "may be spoken to the room")
-        if since and not self._resumes(said, turn, since):
+        if since:
             return Decision("unsure", "may be a reply to someone else")
         return Decision("answer", "a follow-up")
 
@@ -125,15 +130,6 @@ class Addressed(FloorPolicy):
         if ruling.turn.speaker.id == speaker.id:
             return ruling.decision.action == "listen"
         return "called" in uses(self._read(ruling.turn), _names_of(speaker), self.names)
-
-    def _resumes(self, said: Wording, turn: Turn, since: list[Ruling]) -> bool:
-        """Whether a turn goes back to the agent, though others have spoken in between."""
-        if not said.is_request() or any(self._draws_away(turn.speaker, each) for each in since):
-            return False
-        if self._read(since[-1].turn).is_request() or any(r.decision.answers for r in since):
-            rest = said.after(said.table.backchannels)
-            return said.table.continuations.at_start(rest.words) > 0
-        return True
 
     def _read(self, turn: Turn) -> Wording:
         return Wording.of(turn.text, self.names, self.language)
@@ -213,8 +209,10 @@ def _may_be_a_nickname(said: Wording, names: list[str]) -> bool:
 def _is_a_remark(said: Wording) -> bool:
     """As in "okay, I'll call them", but not "I'll take the first" or "no, it's on Friday"."""
     table, words = said.table, said.words
-    if said.is_request() or table.choosing.within(words) or table.denials.at_start(words):
+    rest = said.after(table.acknowledgements)
+    corrects = table.choosing.within(words) or table.denials.at_start(words)
+    if not rest or rest.is_request() or said.opens_request() or corrects:
         return False
-    rest = said.after(table.backchannels)
     satisfied = len(rest) < len(said) and not table.consent.at_start(words)
-    return table.conclusions.within(words) or (satisfied and len(rest) > 3)
+    goes_on = table.continuations.at_start(words) or table.continuations.at_start(rest.words)
+    return table.conclusions.within(words) or (satisfied and not goes_on)

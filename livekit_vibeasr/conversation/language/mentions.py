@@ -51,7 +51,6 @@ class _Mention:
         self.match = match
         self.name = wording[match.start : match.end]
         nearby = wording[max(0, match.start - _REACH) : match.end + _REACH]
-        self.punctuated = any(item.mark for item in nearby.items)
         self.cased = any(item.capitalised for item in nearby.items)
 
         self.before = wording[max(0, match.start - _REACH) : match.start + 1].split()[-1][:-1]
@@ -118,7 +117,7 @@ class _Mention:
             polite = self.opens and self.table.asking.within(self.after.split(",")[0].words)
             if (self.greeted and self.after.asks()) or (polite and not certain):
                 return "called"
-            return "mentioned" if certain and not self.after.asks() else "unclear"
+            return "mentioned" if certain and not (self.greeted or self.after.asks()) else "unclear"
         if self.opens:
             called = not self._is_listed() if self.closes else self._opens_a_call()
         elif self.closes and self.cased and self.name.words[0].isascii() and not self._is_proper():
@@ -135,7 +134,9 @@ class _Mention:
         """As in "you just say, hey Nova, set a timer", but not "what did you say, Nova?"."""
         words = self.stem.words
         introduced = self.table.quoting.at_end(words) > self.table.last.at_end(words)
-        return self.name.items[0].quoted or (introduced and (self.greeted or bool(self.after)))
+        if introduced and (self.greeted or self.after.is_request()):
+            return True
+        return self.name.items[0].quoted or self.table.quoting_last.within(self.after.words)
 
     def _completes(self, before: Wording) -> bool:
         """Whether the words need the name: "ask" and "with" do, but "turn it on" does not."""
@@ -145,8 +146,11 @@ class _Mention:
     def _is_subject_of(self, after: Wording) -> bool:
         """Tell "(Nova) is wrong" from "(Nova) is it late"."""
         table, words = self.table, after.words
-        own_clause = max(table.requests.at_start(words), table.openers.at_start(words))
-        return table.after_mention.at_start(words) > own_clause
+        return any(
+            table.after_mention.at_start(words, endings)
+            > max(table.requests.at_start(words, endings), table.openers.at_start(words))
+            for endings in (False, True)
+        )
 
     def _is_listed(self) -> bool:
         """Whether the commas around the name are those of a list or a description."""
@@ -164,7 +168,10 @@ class _Mention:
             return False
         # "Nova, Siri, Alexa" or "Nova, our note-taker, will send it."
         is_name = len(aside) == 1 and aside.items[0].capitalised
-        described = self._is_subject_of(clauses[0]) and bool(aside.after(self.table.lead_ins))
+        is_certain = self.table.after_mention.at_start(clauses[0].words, endings=False) > 0
+        described = self._is_subject_of(clauses[0]) and (
+            is_certain or bool(aside.after(self.table.lead_ins))
+        )
         return described or (is_name and aside.words[0] not in self.table.common)
 
     def _opens_a_call(self) -> bool:
@@ -175,8 +182,8 @@ class _Mention:
         # "Nova Scotia is far" and "echo chambers are bad" begin with a longer name.
         second = self.after[1:]
         longer = table.after_mention.at_start(second.words, False) and self._is_subject_of(second)
-        if self._is_ambiguous() and (self.punctuated or longer):
-            return False
+        if self._is_ambiguous():
+            return not table.habits.within(words) and (self.after.opens_request() or not longer)
         if self.after.opens_request():
             return True
         if self.stem and self._completes(self.stem):  # "I asked, Nova last week."
@@ -206,4 +213,11 @@ class _Mention:
         verb = self.before.after(table.lead_ins)
         needs_object = len(verb) == 1 and not table.stops.at_end(words)  # "Restart Nova."
         asked = self.before.is_request() or self.name.mark == "?"
-        return complete or (asked and not needs_object)
+        return complete or ((asked or self._may_be_command(verb)) and not needs_object)
+
+    def _may_be_command(self, clause: Wording) -> bool:
+        """No table lists every verb, so a lone clause with no sign of a statement may be one."""
+        table, words = self.table, clause.words
+        if self.after or len(clause.split(",")) > 1 or table.openers.at_start(words):
+            return False
+        return not (table.conclusions.within(words) or table.after_mention.within(words[1:]))

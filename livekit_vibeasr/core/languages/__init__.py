@@ -14,8 +14,9 @@ from importlib.resources import files
 
 from ..text import word_keys
 
-_LONGEST_PHRASE = 8
+_LONGEST_BACKCHANNEL = 16
 _SAMPLE_WORDS = 200
+_LATIN = re.compile("[a-z0-9]")
 _HEAD_START = 1.5
 """Another language needs two more known words than the configured one to be chosen over it."""
 
@@ -37,6 +38,7 @@ class Phrases:
             if not entry.startswith("*")
             for choice in itertools.product(*(part.split("|") for part in entry.split("_")))
         }
+        self._sizes = range(max(map(len, self._phrases), default=1), 0, -1)
         self.words = {word for phrase in self._phrases for word in phrase}
 
     def __contains__(self, word: str) -> bool:
@@ -45,17 +47,17 @@ class Phrases:
 
     def at_start(self, words: Sequence[str], endings: bool = True) -> int:
         """Return the number of words in the longest entry that opens `words`, or 0."""
-        return self._longest((tuple(words[:n]) for n in range(_LONGEST_PHRASE, 0, -1)), endings)
+        return self._longest((tuple(words[:n]) for n in self._sizes), endings)
 
     def at_end(self, words: Sequence[str], endings: bool = True) -> int:
-        return self._longest((tuple(words[-n:]) for n in range(_LONGEST_PHRASE, 0, -1)), endings)
+        return self._longest((tuple(words[-n:]) for n in self._sizes), endings)
 
     def ending(self, word: str) -> list[str]:
         """Return the one-word entries that are joined to the end of a longer word."""
         return [word[n:] for n in range(max(1, len(word) - 4), len(word)) if word[n:] in self]
 
     def within(self, words: Sequence[str]) -> bool:
-        return any(self.at_start(words[n : n + _LONGEST_PHRASE]) for n in range(len(words)))
+        return any(self.at_start(words[n : n + self._sizes[0]]) for n in range(len(words)))
 
     def strip(self, words: Sequence[str], endings: bool = True) -> Sequence[str]:
         """Return `words` without the entries that open it."""
@@ -78,12 +80,13 @@ class Language:
     Attributes:
         hesitations: "Um".
         backchannels: They only show attention: "I see". Hesitations and consent count too.
+        acknowledgements: They take an answer and ask for nothing: "thanks". Backchannels count too.
         consent: "Yes".
         denials: "No".
         stops: They tell the agent to stop.
         greetings: They make a call of the name that follows: "hey".
         hails: After them and a name, the request is still to come: "so". Greetings count too.
-        lead_ins: They may come before a call: "thanks". Hails and backchannels count too.
+        lead_ins: They may come before a call: "anyway". Hails and acknowledgements count too.
         never_last: They leave a sentence open: "the".
         seldom_last: They leave it open unless it is a question: "to".
         last: They can end a sentence, so a name after them is no part of it: "it".
@@ -93,10 +96,12 @@ class Language:
         openers: They open some other clause: "I".
         before_mention: A name after them is talked about: "ask", "with".
         after_mention: So is a name before them: "said".
-        ambiguous: After a name, only a comma tells a command from a statement: "put".
         cases: So is a name with one of these endings.
+        ambiguous: After a name, they may begin a command or a statement: "put".
+        habits: They show that such a sentence is a statement: "always".
         honorifics: They may follow a name that is called, or be joined to it.
         quoting: What follows them is quoted: "just say".
+        quoting_last: What comes before them is quoted, as with "と言えば" in Japanese.
         roles: A name after them says which one is meant: "assistant".
         groups: People call each other so, without a name or after one: "guys", "さん".
         asides: They show that a turn is for the other people: "does anyone".
@@ -109,6 +114,7 @@ class Language:
 
     hesitations: Phrases
     backchannels: Phrases
+    acknowledgements: Phrases
     consent: Phrases
     denials: Phrases
     stops: Phrases
@@ -125,9 +131,11 @@ class Language:
     before_mention: Phrases
     after_mention: Phrases
     ambiguous: Phrases
+    habits: Phrases
     cases: Phrases
     honorifics: Phrases
     quoting: Phrases
+    quoting_last: Phrases
     roles: Phrases
     groups: Phrases
     asides: Phrases
@@ -140,10 +148,13 @@ class Language:
 
 _ALSO_HOLDS = {
     "backchannels": ("hesitations", "consent"),
+    "acknowledgements": ("backchannels",),
     "hails": ("hesitations", "greetings"),
-    "lead_ins": ("hesitations", "consent", "denials", "backchannels", "greetings", "hails"),
+    "lead_ins": ("denials", "acknowledgements", "hails"),
     "never_last": ("hesitations",),
-    "common": tuple(field.name for field in fields(Language) if field.name != "cases"),
+    "common": tuple(
+        field.name for field in fields(Language) if field.name not in ("cases", "common")
+    ),
 }
 
 
@@ -156,11 +167,11 @@ def _tables() -> dict[str, dict[str, str]]:
 
 @cache
 def _merged(*codes: str) -> Language:
-    def phrases(name: str) -> Phrases:
-        names = (name, *_ALSO_HOLDS.get(name, ()))
-        return Phrases(" ".join(_tables()[c].get(n, "") for c in codes for n in names).split())
+    def entries(name: str) -> set[str]:
+        own = {entry for code in codes for entry in _tables()[code].get(name, "").split()}
+        return own.union(*map(entries, _ALSO_HOLDS.get(name, ())))
 
-    return Language(**{field.name: phrases(field.name) for field in fields(Language)})
+    return Language(**{field.name: Phrases(entries(field.name)) for field in fields(Language)})
 
 
 def every_language() -> Language:
@@ -178,6 +189,8 @@ def language_of(words: Sequence[str], language: str | None = None) -> Language:
     for code, table in _tables().items():
         known = sum(word in _merged(code).common.words for word in words[-_SAMPLE_WORDS:])
         scripts.setdefault(table["script"], {})[code] = known + _HEAD_START * (code == expected)
+    if words and not any(_LATIN.search(word) for word in words):
+        del scripts["Latin"]  # Or Portuguese would make an everyday word of "Nova" in Japanese.
     best = [c for votes in scripts.values() for c in votes if votes[c] == max(votes.values())]
     return _merged(*best)
 
@@ -185,7 +198,7 @@ def language_of(words: Sequence[str], language: str | None = None) -> Language:
 def is_backchannel(text: str) -> bool:
     """Whether the words only show attention, like "mm-hm" or "ja, genau", in any language."""
     words = plain_words(text)
-    return len(words) <= 2 * _LONGEST_PHRASE and not every_language().backchannels.strip(words)
+    return len(words) <= _LONGEST_BACKCHANNEL and not every_language().backchannels.strip(words)
 
 
 def leaves_open(text: str, language: str | None = None) -> bool:
