@@ -80,6 +80,10 @@ def test_a_person_with_the_agents_own_name_makes_it_unsure():
         "Nova, dis-moi l'heure",
         "Nova, kun je dat opzoeken?",
         "Nova, voisitko tarkistaa?",
+        "Novert, should we wait?",
+        "Do you agree with that, Nelver?",
+        "Pineover, find a recipe.",
+        "Alone over, are you there?",
         "Nova reserva la sala.",
         "Nova prépare l'ordre du jour.",
         "Redige uma notificação pra eles Nova.",
@@ -101,6 +105,7 @@ def test_a_name_that_is_set_off_is_a_call_in_any_language(text):
     [
         ("Nova said so.", "listen"),
         ("Frag doch Nova.", "listen"),
+        ("Moreover, can we afford it?", "listen"),
         ("노바가 틀렸어요.", "listen"),
         ("Precisamos de uma sala nova.", "listen"),
         ("カサノバ、見た？", "listen"),
@@ -151,6 +156,21 @@ def test_a_question_after_someone_else_has_spoken_may_be_for_them(answer_end_s, 
         "answered_s": {"ana": answer_end_s},
     }
     assert decide("Can you close it this week?", **scene).action == action
+
+
+@pytest.mark.parametrize(
+    ("before", "agent_said", "answered"),
+    [
+        ("These lines are paths.", "I see.", False),
+        ("These lines are paths.", "Which ones?", True),
+        ("Nova, the map.", "Here it is.", True),
+        ("Can you zoom in?", "Done.", True),
+    ],
+)
+def test_one_answer_does_not_lead_to_one_for_each_sentence_of_a_talk(before, agent_said, answered):
+    recent = (Ruling(Turn(ANA, before, -6, -4), Decision("answer", "")),)
+    scene = {"recent": recent, "answered_s": {"ana": -1.0}, "agent_said": agent_said}
+    assert decide("The street network.", **scene).answers == answered
 
 
 @pytest.mark.parametrize("text", ["Hey Nova", "Also, Nova,", "ねえノバさん", "노바야"])

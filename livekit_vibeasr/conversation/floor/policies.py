@@ -124,12 +124,20 @@ class Addressed(FloorPolicy):
             return Decision("unsure", "may be spoken to the room")
         if since:
             return Decision("unsure", "may be a reply to someone else")
+        if not (asked or said.is_request()) and self._talks_on(turn, scene):
+            return Decision("unsure", "talks on, and asks for nothing")
         return Decision("answer", "a follow-up")
 
     def _draws_away(self, speaker: Speaker, ruling: Ruling) -> bool:
         if ruling.turn.speaker.id == speaker.id:
             return ruling.decision.action == "listen"
         return "called" in uses(self._read(ruling.turn), _names_of(speaker), self.names)
+
+    def _talks_on(self, turn: Turn, scene: Scene) -> bool:
+        """Whether a statement follows another. Each answer would reopen the time to follow up."""
+        earlier = [each.turn for each in scene.recent if each.turn.speaker.id == turn.speaker.id]
+        last = self._read(earlier[-1]) if earlier else None
+        return bool(last and not last.is_request() and "called" not in uses(last, self.names))
 
     def _read(self, turn: Turn) -> Wording:
         return Wording.of(turn.text, self.names, self.language)

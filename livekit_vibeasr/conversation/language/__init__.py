@@ -1,12 +1,12 @@
 """Who a turn calls, in any language. The words that the rules need are in `core.languages`."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from .names import find_names
 from .wording import Wording
 
 
-def only_calls(text: str, names: Iterable[str]) -> bool:
+def only_calls(text: str, names: Collection[str]) -> bool:
     """Whether the text is just "Hey Nova", which a breath and then the request will follow."""
     wording = Wording.of(text, names)
     table = wording.table

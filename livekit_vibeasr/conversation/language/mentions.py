@@ -4,7 +4,7 @@ A name that is set off from its sentence is a call, unless something says otherw
 sets it off, and so does the start or the end of a sentence, since punctuation may be missing.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Literal
 
 from .names import CLOSE, SAME, SYLLABIC, NameMatch, find_names
@@ -19,9 +19,8 @@ _MIN_KNOWN = 0.25
 """With a smaller share of its words in the table, a sentence may be in some other language."""
 
 
-def uses(wording: Wording, names: Iterable[str], others: Iterable[str] = ()) -> set[Use]:
+def uses(wording: Wording, names: Collection[str], others: Collection[str] = ()) -> set[Use]:
     """Return the ways in which one person's `names` occur. `others` are everyone else's."""
-    others = list(others)
     found: set[Use | None] = set()
     for match in find_names(wording, names):
         rivals = find_names(wording[match.start : match.end], others)

@@ -2,12 +2,12 @@
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from anyascii import anyascii
 
-from ...core.languages import plain_words
+from ...core.languages import Language, plain_words
 from ...core.text import UNSPACED
 from .wording import Wording
 
@@ -17,12 +17,18 @@ SAME = 0.1
 CLOSE = 0.6
 """One vowel or one related consonant apart, such as "Noba"."""
 
+_FAR = 1.0
+"""One unrelated consonant apart, such as "Nora"."""
+
 SYLLABIC = re.compile(f"[{UNSPACED}가-힣]")
 
 _LONGEST_UNSPACED = 8
+_LONGEST_GREETING = 5
 _UNSPACED = re.compile(f"[{UNSPACED}ー]")
 _KATAKANA = re.compile("[ァ-ヺー]")
 _VOWELS = "aeiou"
+_DARK_L = "ł"
+"""An "l" before a consonant is nearly a vowel, so "Nova" can be heard as "Nelver"."""
 _RELATED = ("bvfp", "vw", "dt", "mn", "kg", "sj", "lr")
 _SPELLINGS = (
     (r"^kn", "n"),
@@ -38,13 +44,14 @@ _SPELLINGS = (
     (r"a[iy](?=[^aeiou])", "a"),
     (r"ee|ea(?!$)|ie$|ey$|y", "i"),
     (r"oo|ou|ew|ue$", "u"),
-    (r"(?<=...)[eaou]r$", "a"),
+    (r"(?<=...)[eaou]r(?![aeiou])", "a"),
+    (r"(?<=[aeiou])l(?=[^aeioul])", _DARK_L),
     (r"(?<=..[^aeiou])e$", ""),
     (r"(.)\1", r"\1"),
 )
 _SYLLABLES = (
     (r"[vwfp]", "b"),
-    (r"l", "r"),
+    (f"[l{_DARK_L}]", "r"),
     (r"ji(?=[aeou])|j", "s"),
     (r"g", "k"),
     (r"d", "t"),
@@ -69,7 +76,7 @@ class NameMatch:
     inflected: bool
 
 
-def find_names(wording: Wording, names: Iterable[str]) -> Iterator[NameMatch]:
+def find_names(wording: Wording, names: Collection[str]) -> Iterator[NameMatch]:
     """Yield the best readings that do not overlap. A name may be split in two: "no va"."""
     candidates = [
         match
@@ -77,6 +84,7 @@ def find_names(wording: Wording, names: Iterable[str]) -> Iterator[NameMatch]:
         for start in range(len(wording) if name else 0)
         for match in _readings(wording, start, name)
     ]
+    candidates += [match for name in names for match in _run_into_greeting(wording, name)]
     taken: set[int] = set()
     for match in sorted(candidates, key=lambda match: (match.distance, match.start - match.end)):
         if taken.isdisjoint(span := range(match.start, match.end)):
@@ -104,6 +112,24 @@ def _readings(wording: Wording, start: int, name: list[str]) -> Iterator[NameMat
             distance = _distance(heard.removesuffix(ending), spelling)
             if distance is not None and distance <= limit:
                 yield NameMatch(distance, start, end, ending in table.cases)
+
+
+def _run_into_greeting(wording: Wording, name: str) -> Iterator[NameMatch]:
+    """A turn's "Hey Nova" can come out as "Hainover", and "Hello Nova" as "Alone over"."""
+    first, table = wording[:2].split(",.?")[0].words, wording.table
+    if not first or first[0] in table.common or not first[0].isascii():
+        return
+    for end in range(1, len(first) + 1):
+        heard = "".join(first[:end])
+        for cut in range(2, min(len(heard) - 3, _LONGEST_GREETING + 1)):
+            distance = _distance(heard[cut:], "".join(plain_words(name)))
+            if distance is not None and distance <= CLOSE and _is_like_greeting(heard[:cut], table):
+                yield NameMatch(_FAR + distance, 0, end, inflected=False)
+
+
+def _is_like_greeting(heard: str, table: Language) -> bool:
+    theirs = _sounds(heard, False)
+    return any(_edit_cost(_sounds(each, False), theirs) <= _FAR for each in table.greetings.words)
 
 
 def _splits_katakana(wording: Wording, at: int) -> bool:
@@ -150,7 +176,7 @@ def _edit_cost(ours: str, theirs: str) -> float:
 
 
 def _weight(sound: str) -> float:
-    return 0.5 if sound in _VOWELS or sound == "h" else 1.0
+    return 0.5 if sound in f"{_VOWELS}h{_DARK_L}" else 1.0
 
 
 def _swap_cost(our: str, their: str) -> float:
