@@ -218,8 +218,9 @@ def _is_a_remark(said: Wording) -> bool:
     """As in "okay, I'll call them", but not "I'll take the first" or "no, it's on Friday"."""
     table, words = said.table, said.words
     rest = said.after(table.acknowledgements)
-    corrects = table.choosing.within(words) or table.denials.at_start(words)
-    if not rest or rest.is_request() or said.opens_request() or corrects:
+    corrects = table.choosing.within(words) or table.denials.at_start(rest.words)
+    tells = any(clause.opens_request() for clause in said.split(",.?"))
+    if not rest or rest.is_request() or tells or corrects:
         return False
     satisfied = len(rest) < len(said) and not table.consent.at_start(words)
     goes_on = table.continuations.at_start(words) or table.continuations.at_start(rest.words)

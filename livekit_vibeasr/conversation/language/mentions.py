@@ -110,7 +110,9 @@ class _Mention:
         if self.match.inflected or self._is_quoted():
             return "mentioned"
         if not self.opens and self._completes(self.before):
-            return "unclear" if self._is_followed_by_request() else "mentioned"
+            certain = self.table.before_mention.at_end(self.before.words, endings=False)
+            asked = self._is_followed_by_request() or (not certain and self.name.mark == "?")
+            return "unclear" if asked else "mentioned"
         if not self.closes and self._is_subject_of(self.after):
             certain = self.table.after_mention.at_start(self.after.words, endings=False)
             polite = self.opens and self.table.asking.within(self.after.split(",")[0].words)
@@ -157,7 +159,7 @@ class _Mention:
             return False
         if self.table.roles.at_end(self.stem.words):  # "Our assistant, Nova."
             return True
-        if self.stem and not self.stem.is_request():
+        if self.stem and not (self.stem.is_request() or self._may_be_command(self.stem)):
             # "The new one, Nova, is faster" or "Siri, Alexa, and Nova."
             joined = not self.before.mark and self._completes(self.before)
             if joined or self._is_subject_of(self.after):
@@ -191,7 +193,7 @@ class _Mention:
             return True
         known = sum(word in table.common.words for word in words) / len(words)
         in_its_language = known >= _MIN_KNOWN or len(words) <= 2 or bool(SYLLABIC.match(words[0]))
-        stated = table.conclusions.within(words)
+        stated = table.conclusions.within(words) or table.habits.within(words)
         # Parakeet may start a sentence with no full stop before it: "Nova Copy the team."
         proper = self.after.items[0].capitalised and not table.openers.at_start(second.words)
         return in_its_language and not (longer or stated or proper)
@@ -212,11 +214,12 @@ class _Mention:
         verb = self.before.after(table.lead_ins)
         needs_object = len(verb) == 1 and not table.stops.at_end(words)  # "Restart Nova."
         asked = self.before.is_request() or self.name.mark == "?"
-        return complete or ((asked or self._may_be_command(verb)) and not needs_object)
+        told = not self.after and self._may_be_command(verb)
+        return complete or ((asked or told) and not needs_object)
 
     def _may_be_command(self, clause: Wording) -> bool:
         """No table lists every verb, so a lone clause with no sign of a statement may be one."""
         table, words = self.table, clause.words
-        if self.after or len(clause.split(",")) > 1 or table.openers.at_start(words):
+        if len(clause) < 3 or len(clause.split(",")) > 1 or table.openers.at_start(words):
             return False
         return not (table.conclusions.within(words) or table.after_mention.within(words[1:]))
