@@ -228,7 +228,7 @@ def test_addressed_meets_its_targets_in_ten_languages_given_or_not(given):
 
 def test_calls_are_answered_as_parakeet_wrote_them(monkeypatch, capsys):
     rates = run_benchmark(monkeypatch, capsys, SCENARIOS.with_name("calls_heard.jsonl"))
-    assert rates["missed_answers"] <= 9 / 120
+    assert rates["missed_answers"] <= 0.05
 
 
 def test_the_benchmark_counts_mistakes_and_takes_an_answer_to_last_two_seconds(
