@@ -31,6 +31,7 @@ DEV_KEYS = {"LIVEKIT_API_KEY": "devkey", "LIVEKIT_API_SECRET": "secret"}
 OFFER_TIMEOUT_S = 8.0
 """LiveKit can take 5 s to report that a worker has taken a room."""
 POLL_S = 0.25
+MAX_RESTARTS = 5
 
 # Runs a command beside a shell that kills their whole process group when standard input closes.
 # The operating system closes it however this process ends, so even `kill -9` leaves nothing behind.
@@ -39,12 +40,13 @@ TIED_TO_STDIN = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null
 
 @dataclass
 class Program:
-    """A child process. If it ends after it `works`, it is started again."""
+    """A child process. If it ends after it `works`, it is started again a few times."""
 
     name: str
     command: list[str]
     works: Callable[[], bool]
     environment: dict[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
+    restarts: int = 0
 
     def start(self) -> None:
         say(f"Starting {self.name}")
@@ -63,7 +65,8 @@ class Program:
     def keep_running(self) -> None:
         if (status := self.process.poll()) is None:
             self.has_worked = self.has_worked or self.works()
-        elif self.has_worked:
+        elif self.has_worked and self.restarts < MAX_RESTARTS:
+            self.restarts += 1
             say(f"Lost {self.name}, which ended with status {status}")
             self.stop()
             self.start()

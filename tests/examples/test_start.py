@@ -151,6 +151,18 @@ async def test_a_model_that_cannot_load_stops_the_command(unused, tmp_path):
         assert "vibeasr: " in await printed("Stopping, because the model server ended")
 
 
+def test_a_part_that_keeps_crashing_stops_the_command(capsys):
+    program = start.Program("the transcriber", ["sh", "-c", "exit 3"], lambda: True)
+    program.start()
+    with pytest.raises(SystemExit, match="the transcriber ended with status 3"):
+        for _ in range(20):
+            program.process.wait()
+            program.has_worked = True
+            program.keep_running()
+    program.stop()
+    assert capsys.readouterr().err.count("Lost the transcriber") == start.MAX_RESTARTS
+
+
 @pytest.fixture
 def refusal(monkeypatch, unused):
     async def run(environment, *options):
