@@ -66,8 +66,8 @@ class RoomListener(rtc.EventEmitter[EventName]):
         """The wall-clock time at which the meeting clock read 0."""
         self.may_caption: Callable[[Utterance], bool] = lambda _: True
         """Asked before each caption. A `NoteTaker` sets it, for those who opt out."""
-        self.requester: Callable[[], Speaker | None] = lambda: None
-        """Returns whose turn the calling code runs for. A `Conversation` sets it."""
+        self.requester: Callable[[], Speaker | None] | None = None
+        """A `Conversation`'s `current_speaker`. A `NoteTaker` asks it whom a reply is for."""
         self.opt_outs = OptOuts(lambda: self.now_s)
         self.chat_readers: list[Callable[[str, str], None]] | None = None
         """While a `Conversation` reads the chat, it calls these with each identity and message."""

@@ -400,3 +400,22 @@ async def test_a_recording_leaves_out_replies_to_whoever_opted_out(new_call, tmp
     replies = [line for line in journal_of(taker.folder).finals if line.speaker.name == "Agent"]
     assert [line.text for line in replies] == ["Yes, Ben."]
     assert bool(audio_of(taker.folder)) == spoken
+
+
+async def test_a_reply_to_a_private_request_stays_out_after_an_opt_in(new_call, tmp_path):
+    @function_tool
+    async def add():
+        """Add it."""
+        await opt_out(call, "ana", "/optin")
+        return "Added."
+
+    call = await new_call(answer=calling("add")).start(Agent(instructions="", tools=[add]))
+    taker = vibeasr.NoteTaker(call.listener, directory=tmp_path, session=call.session)
+    await taker.start(call.stage.room)
+    await opt_out(call, "ana")
+    call.say("ana", "Nova, add my scan to the list.")
+    await until(lambda: len(call.llm.requests) == 2)
+    await asyncio.sleep(2)
+    await taker.aclose()
+    assert "ana" not in call.listener.opt_outs and not audio_of(taker.folder)
+    assert "Agent" not in [line.speaker.name for line in journal_of(taker.folder).finals]

@@ -85,6 +85,8 @@ def test_a_person_with_the_agents_own_name_makes_it_unsure():
         "Pineover, find a recipe.",
         "Alone over, are you there?",
         "Nova reserva la sala.",
+        "Nova, actually, just cancel it.",
+        "ノバ、英語でありがとうは何と言えばいい？",
         "Nova work out the annual price.",
         "Insiste com eles, Nova, e diz que é urgente.",
         "Nova prépare l'ordre du jour.",
@@ -112,7 +114,8 @@ def test_a_name_that_is_set_off_is_a_call_in_any_language(text):
         ("Precisamos de uma sala nova.", "listen"),
         ("カサノバ、見た？", "listen"),
         ("아까 제가 노바, 서버 재시작해 줘, 했더니 권한이 없대요.", "listen"),
-        ("Nova, by the way, is the only reason we have notes.", "unsure"),
+        ("Nova cut me off.", "unsure"),
+        ("Today we launch Nova.", "unsure"),
         ("Chi è squalificato Nova?", "unsure"),
         ("Marketing wants to sponsor Nova.", "unsure"),
         ("you know ar are you planning to enter?", "unsure"),
@@ -136,6 +139,9 @@ def test_only_certain_signs_rule_out_a_call_and_doubt_is_unsure(text, action):
         ("Ah, that explains it.", "Ben", False),
         ("Thanks, can you move it?", "Ben", True),
         ("Menos mal.", "Ben", False),
+        ("Um, Tuesday.", "Ben", True),
+        ("Oh, I said Tuesday.", "Ben", True),
+        ("Okay, the second one.", "Ben", True),
         ("Ah non, mercredi, mardi c'est férié.", "Ben", True),
         ("È via Verdi quindici, correggilo.", "Ben", True),
         ("Okay, and on Friday", "Ben", True),
@@ -177,6 +183,19 @@ def test_one_answer_does_not_lead_to_one_for_each_sentence_of_a_talk(before, age
     recent = (Ruling(Turn(ANA, before, -6, -4), Decision("answer", "")),)
     scene = {"recent": recent, "answered_s": {"ana": -1.0}, "agent_said": agent_said}
     assert decide("The street network.", **scene).answers == answered
+
+
+@pytest.mark.parametrize(
+    ("before", "action", "text"),
+    [
+        ("Monday.", "answer", "No, sorry, Tuesday."),
+        ("Monday.", "answer", "Yes."),
+        ("Great, thanks.", "listen", "Can you also order lunch?"),
+    ],
+)
+def test_a_short_answer_or_thanks_leave_the_exchange_open(before, action, text):
+    recent = (Ruling(Turn(ANA, before, -6, -4), Decision(action, "")),)
+    assert decide(text, recent=recent, answered_s={"ana": -5.0}).answers
 
 
 @pytest.mark.parametrize("text", ["Hey Nova", "Also, Nova,", "ねえノバさん", "노바야"])

@@ -142,8 +142,7 @@ async def test_a_pause_in_mid_reply_leaves_a_gap_for_what_was_recorded(server, t
 
 
 async def test_an_agents_words_to_its_one_user_follow_that_users_opt_out(server, tmp_path):
-    async with calling(server, tmp_path) as (session, user, taker):
-        await user.say(script(0.3))
+    async with calling(server, tmp_path) as (session, _, taker):
         await session.say("Hi there.")
         taker._capture.obey(Consent(opted_out=frozenset(["user"])))
         await session.say("Your code is secret.")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from ...core.languages import is_backchannel, plain_words
+from ...core.languages import is_acknowledgement, is_backchannel, plain_words
 from ...core.transcript import Speaker
 from ..language import only_calls
 from ..language.mentions import uses
@@ -115,16 +115,16 @@ class Addressed(FloorPolicy):
         if any(ruling.turn.speaker.id == turn.speaker.id for ruling in since):
             return Decision("unsure", "has turned to someone else since the answer")
         asked = _agent_asked(scene) and not since
-        # Thanks in the middle of an answer mean that it is enough.
-        thanks = not (is_served or said.after(said.table.acknowledgements))
-        if (thanks or is_backchannel(turn.text)) and not asked:
+        # Thanks need no answer once a reply is over. During one, they cut it short.
+        needs_none = is_backchannel if is_served else is_acknowledgement
+        if needs_none(turn.text) and not asked:
             if since or not said.table.consent.within(said.words):
                 return Decision("listen", "an acknowledgement")
         elif said.table.asides.within(said.words) or (_is_a_remark(said) and not asked):
             return Decision("unsure", "may be spoken to the room")
         if since:
             return Decision("unsure", "may be a reply to someone else")
-        if not (asked or said.is_request()) and self._talks_on(turn, scene):
+        if not (asked or said.is_request() or _settles(said)) and self._talks_on(turn, scene):
             return Decision("unsure", "talks on, and asks for nothing")
         return Decision("answer", "a follow-up")
 
@@ -179,7 +179,7 @@ def _since_request(speaker: Speaker, scene: Scene) -> list[Ruling]:
     for ruling in reversed(scene.recent):
         if ruling.turn.speaker.id == speaker.id and ruling.decision.answers:
             break
-        if not is_backchannel(ruling.turn.text):
+        if not is_acknowledgement(ruling.turn.text):
             since.insert(0, ruling)
     return since
 
@@ -214,14 +214,24 @@ def _may_be_a_nickname(said: Wording, names: list[str]) -> bool:
     return alike and (said[1:].opens_request() or said.mark == "?")
 
 
+def _corrects(said: Wording) -> bool:
+    table, rest = said.table, said.after(said.table.acknowledgements)
+    return table.choosing.within(said.words) or table.denials.at_start(rest.words) > 0
+
+
+def _settles(said: Wording) -> bool:
+    """As in "yes" or "no, Tuesday"."""
+    return _corrects(said) or said.table.consent.at_start(said.words) > 0
+
+
 def _is_a_remark(said: Wording) -> bool:
     """As in "okay, I'll call them", but not "I'll take the first" or "no, it's on Friday"."""
     table, words = said.table, said.words
     rest = said.after(table.acknowledgements)
-    corrects = table.choosing.within(words) or table.denials.at_start(rest.words)
     tells = any(clause.opens_request() for clause in said.split(",.?"))
-    if not rest or rest.is_request() or tells or corrects:
+    if not rest or rest.is_request() or tells or _corrects(said):
         return False
-    satisfied = len(rest) < len(said) and not table.consent.at_start(words)
+    opening = said.after(table.hesitations)
+    satisfied = len(rest) < len(opening) and not table.consent.at_start(opening.words)
     goes_on = table.continuations.at_start(words) or table.continuations.at_start(rest.words)
     return table.conclusions.within(words) or (satisfied and not goes_on)

@@ -50,6 +50,7 @@ class _Mention:
         self.match = match
         self.name = wording[match.start : match.end]
         nearby = wording[max(0, match.start - _REACH) : match.end + _REACH]
+        self.punctuated = any(item.mark for item in nearby.items)
         self.cased = any(item.capitalised for item in nearby.items)
 
         self.before = wording[max(0, match.start - _REACH) : match.start + 1].split()[-1][:-1]
@@ -137,7 +138,9 @@ class _Mention:
         introduced = self.table.quoting.at_end(words) > self.table.last.at_end(words)
         if introduced and (self.greeted or self.after.is_request()):
             return True
-        return self.name.items[0].quoted or self.table.quoting_last.within(self.after.words)
+        after, table = self.after.words, self.table
+        asked = self.after.mark == "?" or table.asking.at_end(after) > 0
+        return self.name.items[0].quoted or (table.quoting_last.within(after) and not asked)
 
     def _completes(self, before: Wording) -> bool:
         """Whether the words need the name: "ask" and "with" do, but "turn it on" does not."""
@@ -169,10 +172,7 @@ class _Mention:
             return False
         # "Nova, Siri, Alexa" or "Nova, our note-taker, will send it."
         is_name = len(aside) == 1 and aside.items[0].capitalised
-        is_certain = self.table.after_mention.at_start(clauses[0].words, endings=False) > 0
-        described = self._is_subject_of(clauses[0]) and (
-            is_certain or bool(aside.after(self.table.lead_ins))
-        )
+        described = self._is_subject_of(clauses[0]) and bool(aside.after(self.table.lead_ins))
         return described or (is_name and aside.words[0] not in self.table.common)
 
     def _opens_a_call(self) -> bool:
@@ -184,7 +184,10 @@ class _Mention:
         second = self.after[1:]
         longer = table.after_mention.at_start(second.words, False) and self._is_subject_of(second)
         if self._is_ambiguous():
-            return not table.habits.within(words) and (self.after.opens_request() or not longer)
+            # A verb that is listed itself may be a past tense, which needs no word of habit.
+            listed = self.punctuated and table.ambiguous.at_start(words, endings=False)
+            stated = bool(listed) or table.habits.within(words)
+            return not stated and (self.after.opens_request() or not longer)
         if self.after.opens_request():
             return True
         if self.stem and self._completes(self.stem):  # "I asked, Nova last week."
@@ -220,6 +223,6 @@ class _Mention:
     def _may_be_command(self, clause: Wording) -> bool:
         """No table lists every verb, so a lone clause with no sign of a statement may be one."""
         table, words = self.table, clause.words
-        if len(clause) < 3 or len(clause.split(",")) > 1 or table.openers.at_start(words):
+        if len(clause) < 3 or len(clause.split(",")) > 1 or words[0] in table.common:
             return False
         return not (table.conclusions.within(words) or table.after_mention.within(words[1:]))

@@ -201,6 +201,11 @@ def is_backchannel(text: str) -> bool:
     return len(words) <= _LONGEST_BACKCHANNEL and not every_language().backchannels.strip(words)
 
 
+def is_acknowledgement(text: str) -> bool:
+    """Whether the words are only backchannels and thanks, in any language."""
+    return not every_language().acknowledgements.strip(plain_words(text))
+
+
 def leaves_open(text: str, language: str | None = None) -> bool:
     """Whether the text ends on a word that leaves its sentence open, such as "the" or "um".
 

@@ -4,8 +4,9 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from livekit import rtc
 from livekit.agents import AgentSession, ConversationItemAddedEvent
@@ -23,11 +24,16 @@ _TICK_S = 0.2
 _TRACK_ID = "agent"
 
 
+class _Reply(NamedTuple):
+    addressee: str | None
+    began_s: float
+
+
 class AgentTap(Tap):
     """Records a session's output, except replies to someone who has opted out.
 
     Args:
-        addressee: Called from within a reply, it returns whom that reply is for.
+        addressee: Called from within a reply, it returns the identity that the reply is for.
     """
 
     def __init__(
@@ -35,10 +41,11 @@ class AgentTap(Tap):
         session: AgentSession[Any],
         speaker: Speaker,
         recorder: Recorder,
-        addressee: Callable[[], Speaker | None],
+        addressee: Callable[[], str | None],
     ) -> None:
         super().__init__(recorder)
-        self.addressee = addressee
+        self._addressee = addressee
+        self._began_s = ContextVar[float]("began_s")
         self._session = session
         self._speaker = speaker
         self._track = TrackKey(speaker.identity, _TRACK_ID)
@@ -47,7 +54,7 @@ class AgentTap(Tap):
         recorder.present(speaker)
         # A session gets its output when it starts, and may speak before it says that it has.
         self._on(session, "agent_state_changed", self._attach)
-        self._on(session, "speech_created", self._attach)
+        self._on(session, "speech_created", self._on_speech)
         self._on(session, "conversation_item_added", self._on_item)
         self._attach()
 
@@ -55,6 +62,14 @@ class AgentTap(Tap):
         await super().aclose()
         if self._output:
             self._output.stop_recording()
+
+    def _on_speech(self, _event: object) -> None:
+        self._began_s.set(self._recorder.now_s)  # The reply's tasks inherit the value.
+        self._attach()
+
+    def current_reply(self) -> _Reply:
+        """Return the reply that the calling code is part of."""
+        return _Reply(self._addressee(), self._began_s.get(self._recorder.now_s))
 
     def _attach(self, _event: object = None) -> None:
         link = head = self._session.output.audio
@@ -69,15 +84,15 @@ class AgentTap(Tap):
         """The present sample of the meeting."""
         return to_samples(self._recorder.now_s)
 
-    def played(self, offset: int, pcm: Pcm, addressee: Speaker | None) -> None:
-        if allowed := self._may_keep(addressee):
+    def played(self, offset: int, pcm: Pcm, reply: _Reply) -> None:
+        if allowed := self._may_keep(reply):
             self._kept_to_s = to_seconds(offset + len(pcm))
         with self.guard():
             self._recorder.add_audio(TrackBlock(self._track, offset, pcm), allowed=allowed)
 
-    def _may_keep(self, addressee: Speaker | None) -> bool:
-        """A reply can repeat its request, so it is as private as the request."""
-        opted_out = addressee is not None and addressee.identity in self._recorder.opt_outs
+    def _may_keep(self, reply: _Reply) -> bool:
+        """A reply can repeat its request, so it stays private even after an opt-in."""
+        opted_out = reply.began_s < self._recorder.opt_outs.until_s(reply.addressee or "")
         return not (self._recorder.paused or opted_out)
 
     def _on_item(self, event: ConversationItemAddedEvent) -> None:
@@ -87,7 +102,7 @@ class AgentTap(Tap):
             now = time.time()
             start_s = self._recorder.at_s(item.metrics.get("started_speaking_at", now))
             end_s = self._recorder.at_s(item.metrics.get("stopped_speaking_at", now))
-            allowed = self._may_keep(self.addressee())
+            allowed = self._may_keep(self.current_reply())
             if allowed or start_s < self._kept_to_s:
                 text = item.text_content
                 said = Utterance(item.id, self._speaker, text, start_s, end_s, track_id=_TRACK_ID)
@@ -112,7 +127,7 @@ class _TappedOutput(io.AudioOutput):
         self._unplayed = Tape()
         self._frames = FrameInput(self._unplayed.append)
         self._offset = 0
-        self._addressee: Speaker | None = None
+        self._reply = tap.current_reply()
         self._started = self._paused = False
         self._recording = True
         self._timer: asyncio.TimerHandle | None = None
@@ -131,7 +146,7 @@ class _TappedOutput(io.AudioOutput):
         self._catch_up()
         if self._recording:
             with self._tap.guard():
-                self._addressee = self._tap.addressee()
+                self._reply = self._tap.current_reply()
                 self._frames.push(frame)
         await self._sink.capture_frame(frame)
         await super().capture_frame(frame)
@@ -196,7 +211,7 @@ class _TappedOutput(io.AudioOutput):
         pcm = self._unplayed.read(self._unplayed.start, self._unplayed.start + num_samples)
         if len(pcm) and self._recording:
             self._unplayed.forget_before(self._unplayed.start + len(pcm))
-            self._tap.played(self._offset, pcm, self._addressee)
+            self._tap.played(self._offset, pcm, self._reply)
             self._offset += len(pcm)
 
     def _reset(self) -> None:

@@ -22,7 +22,7 @@ from .recorder import Recorder
 from .returning import Consent, Reopened
 from .stops import StopTap
 from .tap import ListenerTap, Tap
-from .user_tap import UserTap
+from .user_tap import UserTap, user_of
 from .writer import DiskWriter, Saving
 
 logger = logging.getLogger(__name__)
@@ -138,13 +138,9 @@ class Capture:
         if isinstance(source, RoomListener):
             self._taps.append(ListenerTap(source, recorder))
         else:
-            self._taps.append(user := UserTap(source, room, recorder))
-
-        def addressee() -> Speaker | None:
-            return source.requester() if isinstance(source, RoomListener) else user.speaker
-
+            self._taps.append(UserTap(source, room, recorder))
         if self._session:
-            self._taps.append(AgentTap(self._session, self._agent, recorder, addressee))
+            self._taps.append(AgentTap(self._session, self._agent, recorder, self._addressee))
         if room or self._session:
             self._taps.append(stops := StopTap(recorder))
             if room and isinstance(source, RoomListener):
@@ -159,6 +155,12 @@ class Capture:
         self._notice, self._chat = notice, chat
         if self._read_chat(chat) and self._notice_text == notices.RECORDING:
             notice.commands = notices.COMMANDS
+
+    def _addressee(self) -> str | None:
+        if isinstance(self._source, RoomListener) and self._source.requester:
+            speaker = self._source.requester()
+            return speaker.identity if speaker else None
+        return user_of(self._session) if self._session else None
 
     def _read_chat(self, chat: ChatTap) -> bool:
         """Have the chat's messages come to the tap, and return whether they will."""

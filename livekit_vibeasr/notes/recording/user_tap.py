@@ -29,6 +29,18 @@ def stt_of(session: AgentSession[Any]) -> Any:
         return session.stt
 
 
+def user_of(session: AgentSession[Any]) -> str:
+    """Return the identity of the one person whom a plain session talks with."""
+    return (_linked_participant(session) or _UNLINKED).identity
+
+
+def _linked_participant(session: AgentSession[Any]) -> rtc.RemoteParticipant | None:
+    try:
+        return session.room_io.linked_participant
+    except RuntimeError:  # The session has no room.
+        return None
+
+
 class UserTap(Tap):
     """Records a session's input.
 
@@ -42,7 +54,7 @@ class UserTap(Tap):
         self._session = session
         self._room = room
         self._roster = Roster(None, frozenset(), frozenset(), frozenset(), screen_share=False)
-        self.speaker = _UNLINKED
+        self._speaker = _UNLINKED
         self._frames = FrameInput(self._on_audio)
         self._clock = clock.TrackClock()
         self._input: _TappedInput | None = None
@@ -82,9 +94,9 @@ class UserTap(Tap):
 
     def _on_frame(self, frame: rtc.AudioFrame) -> None:
         speaker, allowed = self._linked_speaker(), self._session.input.audio_enabled
-        if (speaker.identity, allowed) != (self.speaker.identity, self._allowed):
+        if (speaker.identity, allowed) != (self._speaker.identity, self._allowed):
             self._flush()
-        self.speaker, self._allowed = speaker, allowed
+        self._speaker, self._allowed = speaker, allowed
         has_left = self._room and speaker.identity not in self._room.remote_participants
         if speaker is _UNLINKED or not has_left:
             self._recorder.present(speaker)
@@ -98,7 +110,7 @@ class UserTap(Tap):
         self._record(self._clock.flush(to_samples(self._recorder.now_s)))
 
     def _record(self, blocks: list[clock.Block]) -> None:
-        track = TrackKey(self.speaker.identity, _TRACK_ID)
+        track = TrackKey(self._speaker.identity, _TRACK_ID)
         stt = stt_of(self._session)
         num_speakers = stt.options.num_speakers if isinstance(stt, STT) else None
         for block in blocks:
@@ -106,11 +118,8 @@ class UserTap(Tap):
             self._recorder.add_audio(audio, allowed=self._allowed)
 
     def _linked_speaker(self) -> Speaker:
-        try:
-            participant = self._session.room_io.linked_participant
-        except RuntimeError:  # The session has no room.
-            participant = None
-        return self._roster.speaker(participant) if participant else self.speaker
+        participant = _linked_participant(self._session)
+        return self._roster.speaker(participant) if participant else self._speaker
 
     def _on_state(self, event: UserStateChangedEvent) -> None:
         at_s = self._recorder.at_s(event.created_at)
@@ -132,7 +141,7 @@ class UserTap(Tap):
         self._start_s, self._end_s = now_s if self._speaking else None, None
         self._final_at_s = now_s
         voice = event.speaker_id if self._shared_mic else None
-        speaker = self.speaker.with_voice(voice) if voice else self.speaker
+        speaker = self._speaker.with_voice(voice) if voice else self._speaker
         stt = stt_of(self._session)
         self._recorder.use_model(stt.model if stt else None)
         start_s, end_s = self._last_span
