@@ -44,6 +44,10 @@ _CHANGES: tuple[rtc.room.EventTypes, ...] = (
 NO_KEY = "their audio is end-to-end encrypted, and no key was given"
 WRONG_KEY = "their audio is end-to-end encrypted, and the key that was given does not fit"
 UNREADABLE = "their audio could not be received"
+DROPPED = "the end of their audio could not be received, as the network had delayed it"
+
+_DROPPED_S = 0.5
+"""The SDK drops what a track's buffer holds when it ends. Less than this is not reported."""
 
 SHARED_MIC_ATTRIBUTE = "vibeasr.shared_mic"
 NUM_SPEAKERS_ATTRIBUTE = "vibeasr.num_speakers"
@@ -72,6 +76,10 @@ def is_caller(participant: rtc.Participant) -> bool:
         rtc.ParticipantKind.PARTICIPANT_KIND_SIP,
         rtc.ParticipantKind.PARTICIPANT_KIND_CONNECTOR,
     )
+
+
+def _is_encrypted(publication: rtc.RemoteTrackPublication) -> bool:
+    return publication.encryption_type != rtc.EncryptionType.NONE
 
 
 def is_set(speaker: Speaker, attribute: str) -> bool:
@@ -245,7 +253,7 @@ class RoomWatcher:
                 track = publication.track
                 if self._lacks_key(publication):
                     reasons[identity] = NO_KEY
-                elif track in self._readers and self._readers[track].reader.undecrypted:
+                elif track in self._readers and self._readers[track].reader.buffer.undecrypted:
                     reasons[identity] = WRONG_KEY
                 elif track in self._unreadable or self._is_overdue(publication):
                     reasons[identity] = UNREADABLE
@@ -264,8 +272,7 @@ class RoomWatcher:
         return is_awaited and self._due_at.get(publication.sid, math.inf) <= time.monotonic()
 
     def _lacks_key(self, publication: rtc.RemoteTrackPublication) -> bool:
-        is_encrypted = publication.encryption_type != rtc.EncryptionType.NONE
-        return is_encrypted and not self._room.e2ee_manager.enabled
+        return _is_encrypted(publication) and not self._room.e2ee_manager.enabled
 
     def _log_skipped(self) -> None:
         """Log each skipped track once, by its id, since an identity may be a phone number."""
@@ -331,19 +338,23 @@ class RoomWatcher:
             feed = self._listener.add_reference()
         try:
             reader = TrackReader(
-                track, muted=publication.muted, push=feed.push_frame, flush=feed.flush
+                track,
+                muted=publication.muted,
+                push=feed.push_frame,
+                flush=feed.flush,
+                encrypted=bool(heard_as) and _is_encrypted(publication),
             )
         except Exception:
             logger.exception("Track %s cannot be read", publication.sid)
             self._unreadable.add(track)
             feed.close()
         else:
-            if heard_as and publication.encryption_type != rtc.EncryptionType.NONE:
-                reader.check_decryption()
             self._readers[track] = _Reading(reader, feed, heard_as is not None)
 
     def _stop(self, track: rtc.Track, grace_s: float) -> None:
         async def stop(reading: _Reading) -> None:
+            if reading.reader.unread_s > _DROPPED_S:
+                reading.feed.report_lost(reading.reader.unread_s, DROPPED)
             try:
                 await reading.reader.aclose(grace_s)
             except Exception:

@@ -2,27 +2,21 @@
 
 import asyncio
 import contextlib
-import logging
 import time
 from collections import deque
 from collections.abc import Callable
 
 from livekit import rtc
-from livekit.agents.utils import aio
 from livekit.rtc._ffi_client import FfiClient
 
 from ..core.audio import SAMPLE_RATE
 from ..core.echo import BLOCK_SAMPLES
-
-logger = logging.getLogger(__name__)
+from .jitter import JitterBuffer
 
 FRAME_MS = 1000 * BLOCK_SAMPLES // SAMPLE_RATE
 GRACE_S = 0.3
 """Signalling and audio travel apart, so words can be this far on the wrong side of an event."""
 _GRACE_FRAMES = round(GRACE_S * 1000 / FRAME_MS)
-_CHECK_EVERY_S = 0.5
-_UNDECODED_PACKETS = 15
-"""More than wait in the jitter buffer when none has been played for a whole check."""
 
 
 class _AudioStream(rtc.AudioStream):
@@ -42,11 +36,7 @@ class _AudioStream(rtc.AudioStream):
 
 
 class TrackReader:
-    """Passes a track's audio on, except while it is muted.
-
-    Attributes:
-        undecrypted: Packets arrive and none can be decrypted, as `check_decryption` finds.
-    """
+    """Passes a track's audio on, except while it is muted."""
 
     def __init__(
         self,
@@ -55,24 +45,25 @@ class TrackReader:
         muted: bool,
         push: Callable[[rtc.AudioFrame], None],
         flush: Callable[[], None],
+        encrypted: bool = False,
     ) -> None:
-        self.undecrypted = False
-        self._track = track
-        self._checks = aio.TaskSet()
         self._push = push
         self._flush = flush
         self._muted = muted
-        self._muting: asyncio.TimerHandle | None = None
+        self._muting: asyncio.Task[None] | None = None
         self._while_muted: deque[tuple[float, rtc.AudioFrame]] = deque(maxlen=_GRACE_FRAMES)
         self._stream = _AudioStream(track)
         self._task = asyncio.create_task(self._read())
+        self.buffer = JitterBuffer(track, encrypted=encrypted)
 
-    def check_decryption(self) -> None:
-        self._checks.create_task(self._check_decryption())
+    @property
+    def unread_s(self) -> float:
+        """How much audio has arrived and is still to be passed on."""
+        return 0.0 if self._muted else self.buffer.delay_s
 
     def mute(self) -> None:
         if not self._muted and not self._muting:
-            self._muting = asyncio.get_running_loop().call_later(GRACE_S, self._fall_silent)
+            self._muting = asyncio.create_task(self._fall_silent())
 
     def unmute(self) -> None:
         self._cancel_muting()
@@ -89,7 +80,7 @@ class TrackReader:
                 await asyncio.wait_for(self._task, grace_s)
         finally:
             self._cancel_muting()
-            await aio.cancel_and_wait(*self._checks.tasks)
+            await self.buffer.aclose()
             await self._stream.aclose()
 
     async def _read(self) -> None:
@@ -99,27 +90,11 @@ class TrackReader:
             else:
                 self._push(event.frame)
 
-    async def _check_decryption(self) -> None:
-        """With a wrong key the SDK gives silence and no event, so only its counters show it."""
-        num_played = num_packets = 0
-        while True:
-            await asyncio.sleep(_CHECK_EVERY_S)
-            try:
-                stats = await self._track.get_stats()
-            except Exception:  # The SDK raises nothing narrower while it reconnects.
-                continue
-            for rtp in (each.inbound_rtp for each in stats if each.HasField("inbound_rtp")):
-                played, packets = (
-                    rtp.inbound.jitter_buffer_emitted_count,
-                    rtp.received.packets_received,
-                )
-                if played != num_played:
-                    num_played, num_packets, self.undecrypted = played, packets, False
-                elif packets - num_packets > _UNDECODED_PACKETS and not self.undecrypted:
-                    self.undecrypted = True
-                    logger.error("Track %s cannot be decrypted: check the key", self._track.sid)
-
-    def _fall_silent(self) -> None:
+    async def _fall_silent(self) -> None:
+        """Wait for what was said before the mute, which the jitter buffer may still hold."""
+        muted_at = time.monotonic()
+        while time.monotonic() < muted_at + GRACE_S + self.buffer.delay_s:
+            await asyncio.sleep(FRAME_MS / 1000)
         self._muted, self._muting = True, None
         self._flush()
 

@@ -15,6 +15,7 @@ from livekit.agents.utils import aio
 from ..client.frames import FrameInput
 from ..core.audio import Pcm, to_samples, to_seconds
 from ..core.echo import BLOCK_SAMPLES, EchoRemover
+from ..core.transcript import Span
 from .clock import Aligner, Block, Instant, TrackClock
 from .track import TrackTranscriber
 
@@ -135,6 +136,12 @@ class Feed:
         self._frames.flush()
         if self._key in self._synchronizer:
             self._synchronizer.flush(self._key)
+
+    def report_lost(self, duration_s: float, reason: str) -> None:
+        """Report as a gap that the audio of the last `duration_s` will never come."""
+        if transcriber := self._synchronizer.transcribers.get(self._key):
+            now_s = to_seconds(self._synchronizer.now)
+            transcriber.report_lost(Span(max(0.0, now_s - duration_s), now_s), reason)
 
     def close(self) -> None:
         self._frames.flush()

@@ -16,7 +16,7 @@ from ..client.events import Connected, Event, Revision, SpeechEnded, SpeechStart
 from ..client.options import Options
 from ..client.transcriber import Transcriber
 from ..core.audio import Pcm, to_samples
-from ..core.transcript import Gap, Speaker
+from ..core.transcript import Gap, Span, Speaker
 from ..core.voices import VoiceTracker
 from .events import EventName, SpeechEdge, TrackAudio, TrackError
 
@@ -67,6 +67,9 @@ class TrackTranscriber:
             self.speaker, self.track_id, shared_mic, offset, pcm, without_echo, num_speakers
         )
         self._emit("audio", audio)
+
+    def report_lost(self, span: Span, reason: str) -> None:
+        self._handle(Gap(self.speaker, *span, self.track_id, reason, audio_lost=True))
 
     def update(self, speaker: Speaker, options: Options) -> None:
         self.speaker = speaker

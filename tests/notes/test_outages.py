@@ -182,6 +182,16 @@ async def keep_talking(person, now_s, spoken):
         await person.say(script(1.0))
 
 
+FROZEN_S = 2.0
+
+
+async def freeze(livekit):
+    """Afterwards, WebRTC's jitter buffer can go on delaying the audio by as long as this took."""
+    os.kill(livekit.pid, signal.SIGSTOP)
+    await asyncio.sleep(FROZEN_S)
+    os.kill(livekit.pid, signal.SIGCONT)
+
+
 def unaccounted(spoken, minutes, slack_s=1.0):
     """Return the sentences that are neither in the minutes at about their time, nor in a gap."""
     gaps = Spans((gap.start_s, gap.end_s) for gap in minutes.gaps)
@@ -213,9 +223,7 @@ async def test_every_sentence_is_in_the_minutes_or_in_a_gap(server, tmp_path, fa
                 ana.mute()
                 await asyncio.sleep(8)
             elif fault == "frozen":
-                os.kill(livekit.pid, signal.SIGSTOP)
-                await asyncio.sleep(2)
-                os.kill(livekit.pid, signal.SIGCONT)
+                await freeze(livekit)
             else:
                 servers.close()
                 await asyncio.sleep(2)
@@ -234,4 +242,27 @@ async def test_every_sentence_is_in_the_minutes_or_in_a_gap(server, tmp_path, fa
     print(len(spoken), "spoken;", len(minutes.lines), "lines;", minutes.gaps)
     expected = {"muted": [], "gone": [outages.GONE]}.get(fault, [outages.AWAY])
     assert [gap.reason for gap in minutes.gaps if not gap.speaker_id] == expected
-    assert unaccounted(spoken, minutes) == []
+    assert unaccounted(spoken, minutes, 1.0 + FROZEN_S * (fault == "frozen")) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["mute", "leave"])
+async def test_the_last_words_after_a_freeze_are_accounted_for(server, tmp_path, ending):
+    with run_livekit_server(tmp_path / "livekit.log", free_port()) as livekit:
+        async with open_stage(livekit) as stage:
+            ana, spoken = await stage.join("ana"), []
+            listener, taker = await take_notes(stage, server, tmp_path)
+            talking = asyncio.create_task(keep_talking(ana, lambda: listener.now_s, spoken))
+            await until(lambda: len(spoken) >= 2)
+            await freeze(livekit)
+            await until(lambda: len(spoken) >= len(SENTENCES))
+            talking.cancel()
+            if ending == "mute":
+                ana.mute()
+            else:
+                await asyncio.sleep(0.6)
+                await ana.leave()
+            await asyncio.sleep(1.0 + FROZEN_S)
+            minutes = await taker.write_minutes()
+
+    assert unaccounted(spoken, minutes, 1.0 + FROZEN_S) == []

@@ -27,7 +27,7 @@ KINDS = {
     "connection": [outages.AWAY, outages.NOT_BACK],
     "absent": [outages.STOPPED, returning.HOLE],
     "encrypted": [participants.NO_KEY, participants.WRONG_KEY],
-    "unreceived": [participants.UNREADABLE],
+    "unreceived": [participants.UNREADABLE, participants.DROPPED],
     "unsaved": [writer.UNSAVED],
     "damaged": [reconcile.JOURNAL_LOST, reconcile.AUDIO_LOST, "call.wav is damaged for 2 s"],
     "no_words": [NO_WORDS],
