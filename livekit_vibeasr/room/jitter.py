@@ -2,14 +2,17 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from typing import NamedTuple
 
 from livekit import rtc
-from livekit.agents.utils import aio
+from livekit.rtc._ffi_client import FfiClient
+from livekit.rtc._proto.ffi_pb2 import FfiRequest
 
 logger = logging.getLogger(__name__)
 
 POLL_S = 0.5
+_TIMEOUT_S = 1.0
 _UNDECODED_PACKETS = 15
 """More than wait in the jitter buffer when none has been played for a whole poll."""
 
@@ -22,8 +25,24 @@ class _Counters(NamedTuple):
     waited_s: float = 0.0
 
 
+async def _get_stats(track: rtc.Track) -> list[rtc.stats.RtcStats]:
+    """The SDK's own `get_stats` wakes for every track's frames, which stalls a room of 50 tracks.
+
+    This makes the same private request, and wakes only for answers. An error gives no statistics.
+    """
+    client, request = FfiClient.instance, FfiRequest()
+    request.get_stats.track_handle = track._ffi_handle.handle
+    answers = client.queue.subscribe(filter_fn=lambda event: event.HasField("get_stats"))
+    try:
+        request_id = client.request(request).get_stats.async_id
+        answer = await answers.wait_for(lambda event: event.get_stats.async_id == request_id)
+    finally:
+        client.queue.unsubscribe(answers)
+    return list(answer.get_stats.stats)
+
+
 class JitterBuffer:
-    """Polls a track's counters, since the SDK has no event for what they show.
+    """What a track's counters show. They are polled, since the SDK has no event for it.
 
     Attributes:
         delay_s: How long audio now waits. After the network stalls, this can stay above a second.
@@ -36,21 +55,16 @@ class JitterBuffer:
         self._track = track
         self._encrypted = encrypted
         self._polled = self._last_played = _Counters()
-        self._task = asyncio.create_task(self._poll())
 
-    async def aclose(self) -> None:
-        await aio.cancel_and_wait(self._task)
-
-    async def _poll(self) -> None:
-        while True:
-            await asyncio.sleep(POLL_S)
-            try:
-                stats = await self._track.get_stats()
-            except Exception:  # The SDK raises nothing narrower while it reconnects.
-                continue
-            for rtp in (each.inbound_rtp for each in stats if each.HasField("inbound_rtp")):
-                played = rtp.inbound.jitter_buffer_emitted_count, rtp.inbound.jitter_buffer_delay
-                self._update(_Counters(rtp.received.packets_received, *played))
+    async def poll(self) -> None:
+        try:
+            async with asyncio.timeout(_TIMEOUT_S):
+                stats = await _get_stats(self._track)
+        except Exception:  # The SDK raises nothing narrower for a track that is gone.
+            return
+        for rtp in (each.inbound_rtp for each in stats if each.HasField("inbound_rtp")):
+            played = rtp.inbound.jitter_buffer_emitted_count, rtp.inbound.jitter_buffer_delay
+            self._update(_Counters(rtp.received.packets_received, *played))
 
     def _update(self, now: _Counters) -> None:
         before = self._last_played
@@ -64,3 +78,10 @@ class JitterBuffer:
                 logger.error("Track %s cannot be decrypted: check the key", self._track.sid)
             self.undecrypted = True
         self._polled = now
+
+
+async def keep_polling(buffers: Callable[[], list[JitterBuffer]]) -> None:
+    while True:
+        await asyncio.sleep(POLL_S)
+        for buffer in buffers():
+            await buffer.poll()

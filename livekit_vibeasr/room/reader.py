@@ -80,7 +80,6 @@ class TrackReader:
                 await asyncio.wait_for(self._task, grace_s)
         finally:
             self._cancel_muting()
-            await self.buffer.aclose()
             await self._stream.aclose()
 
     async def _read(self) -> None:

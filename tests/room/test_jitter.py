@@ -13,16 +13,15 @@ from tests.support.tones import script
 class Counters:
     """Stands in for a remote track's statistics. Each poll finds one more packet played."""
 
-    def __init__(self, track, delay_s):
+    def __init__(self, delay_s):
         self.delay_s, self.flowing, self.num_polls = delay_s, True, 0
         self._stats = stats_pb2.RtcStats()
-        track.get_stats = self._get
 
     async def polled(self):
         wanted = self.num_polls + 3
         await until(lambda: self.num_polls >= wanted)
 
-    async def _get(self):
+    async def get(self, _track):
         self.num_polls += 1
         if self.flowing:
             rtp = self._stats.inbound_rtp
@@ -38,7 +37,8 @@ async def delayed(monkeypatch):
     monkeypatch.setattr(jitter, "POLL_S", 0.02)
     async with open_stage() as stage, listening(stage.room) as heard:
         ana = await stage.join("ana", "Ana")
-        counters = Counters(ana.track, 1.5)
+        counters = Counters(1.5)
+        monkeypatch.setattr(jitter, "_get_stats", counters.get)
         await ana.say(script(1.5))
         await counters.polled()
         yield ana, counters, heard
