@@ -2,17 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 from typing import NamedTuple
 
 from livekit import rtc
+from livekit.agents.utils import aio
 from livekit.rtc._ffi_client import FfiClient
 from livekit.rtc._proto.ffi_pb2 import FfiRequest
 
 logger = logging.getLogger(__name__)
 
 POLL_S = 0.5
-_TIMEOUT_S = 1.0
 _UNDECODED_PACKETS = 15
 """More than wait in the jitter buffer when none has been played for a whole poll."""
 
@@ -55,16 +54,21 @@ class JitterBuffer:
         self._track = track
         self._encrypted = encrypted
         self._polled = self._last_played = _Counters()
+        self._task = asyncio.create_task(self._poll())
 
-    async def poll(self) -> None:
-        try:
-            async with asyncio.timeout(_TIMEOUT_S):
+    async def aclose(self) -> None:
+        await aio.cancel_and_wait(self._task)
+
+    async def _poll(self) -> None:
+        while True:
+            await asyncio.sleep(POLL_S)
+            try:
                 stats = await _get_stats(self._track)
-        except Exception:  # The SDK raises nothing narrower for a track that is gone.
-            return
-        for rtp in (each.inbound_rtp for each in stats if each.HasField("inbound_rtp")):
-            played = rtp.inbound.jitter_buffer_emitted_count, rtp.inbound.jitter_buffer_delay
-            self._update(_Counters(rtp.received.packets_received, *played))
+            except Exception:  # The SDK raises nothing narrower for a track that is gone.
+                continue
+            for rtp in (each.inbound_rtp for each in stats if each.HasField("inbound_rtp")):
+                played = rtp.inbound.jitter_buffer_emitted_count, rtp.inbound.jitter_buffer_delay
+                self._update(_Counters(rtp.received.packets_received, *played))
 
     def _update(self, now: _Counters) -> None:
         before = self._last_played
@@ -78,10 +82,3 @@ class JitterBuffer:
                 logger.error("Track %s cannot be decrypted: check the key", self._track.sid)
             self.undecrypted = True
         self._polled = now
-
-
-async def keep_polling(buffers: Callable[[], list[JitterBuffer]]) -> None:
-    while True:
-        await asyncio.sleep(POLL_S)
-        for buffer in buffers():
-            await buffer.poll()

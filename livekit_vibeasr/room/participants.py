@@ -19,7 +19,6 @@ from livekit.agents.utils import aio
 
 from ..client.options import MAX_SPEAKERS, is_speaker_count
 from ..core.transcript import Speaker
-from .jitter import JitterBuffer, keep_polling
 from .reader import GRACE_S, TrackReader
 from .synchronizer import Feed
 
@@ -219,7 +218,6 @@ class RoomWatcher:
         }
         for event, handler in self._handlers.items():
             room.on(event, handler)
-        self._polling = asyncio.create_task(keep_polling(self._heard_buffers))
 
     def rescan(self) -> None:
         admitted = list(filter(self._roster.admits, self._room.remote_participants.values()))
@@ -267,11 +265,7 @@ class RoomWatcher:
         self._cancel_leaving()
         for track in list(self._readers):
             self._stop(track, 0.0)
-        await aio.cancel_and_wait(self._polling)
         await asyncio.gather(*self._closing.tasks)
-
-    def _heard_buffers(self) -> list[JitterBuffer]:
-        return [reading.reader.buffer for reading in self._readers.values() if reading.heard]
 
     def _is_overdue(self, publication: rtc.RemoteTrackPublication) -> bool:
         is_awaited = not (publication.track or publication.muted)
@@ -348,7 +342,7 @@ class RoomWatcher:
                 muted=publication.muted,
                 push=feed.push_frame,
                 flush=feed.flush,
-                encrypted=_is_encrypted(publication),
+                encrypted=bool(heard_as) and _is_encrypted(publication),
             )
         except Exception:
             logger.exception("Track %s cannot be read", publication.sid)

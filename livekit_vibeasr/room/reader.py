@@ -80,6 +80,7 @@ class TrackReader:
                 await asyncio.wait_for(self._task, grace_s)
         finally:
             self._cancel_muting()
+            await self.buffer.aclose()
             await self._stream.aclose()
 
     async def _read(self) -> None:
