@@ -62,6 +62,10 @@ def freeze(meeting):
     meeting._copy._stop()
 
 
+def send_round(meeting):
+    meeting._copy._send(exactly=False)
+
+
 def kill(meeting):
     freeze(meeting)
     meeting._copy._lock.release()
@@ -98,9 +102,30 @@ def test_only_what_a_file_gained_is_sent_and_in_few_parts(bucket, store, monkeyp
     sent = []
     bucket.before = lambda kind, name, *data: kind == "put" and TAKE in name and sent.extend(data)
     with store.create("a", HEADER) as meeting:
+        freeze(meeting)
         for line in (b"1\n", b"2\n", b"3\n", b"4\n"):
-            record(store, meeting, line)
+            append(meeting, line)
+            send_round(meeting)
         assert sent == [b"1\n", b"2\n", b"3\n", b"1\n2\n3\n4\n"]
+
+
+def test_a_take_that_grows_during_a_round_is_not_sent_twice(bucket, store):
+    sent = []
+
+    def before(kind, name, *data):
+        if kind == "list" and not sent:
+            append(meeting, b"2\n")
+        if kind == "put" and TAKE in name:
+            sent.extend(data)
+
+    with store.create("a", HEADER) as meeting:
+        freeze(meeting)
+        append(meeting, b"1\n")
+        bucket.before = before
+        send_round(meeting)
+        assert store.read("a", JOURNAL).endswith(b"1\n")
+        send_round(meeting)
+        assert sent == [b"1\n2\n"]
 
 
 def test_another_machine_goes_on_from_what_a_lost_one_sent(bucket, store, short_lease):

@@ -103,9 +103,10 @@ def client_of(port):
 
 
 def _wait_until_writable(port):
-    """The first write waits for the server to make its volumes."""
+    """The first write makes one volume. The second waits about 20 s while the rest are made."""
     client = client_of(port)
-    client.put("first", b"1")
+    for data in (b"1", b"2"):
+        client.put("first", data)
     client.delete("first")
 
 

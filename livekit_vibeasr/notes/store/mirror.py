@@ -144,7 +144,9 @@ class Mirror:
         if sent and sent.stamp == file_stamp(stat):
             return
         with (self.path / name).open("rb") as file:
-            data = file.read(stat.st_size if name == JOURNAL else -1)
+            if name != JOURNAL:  # It stays as scanned, so that it names no take that is missed.
+                stat = os.fstat(file.fileno())
+            data = file.read(stat.st_size)
         target, start, crc, earlier = name, 0, 0, {}
         if (
             sent
