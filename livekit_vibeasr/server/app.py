@@ -30,6 +30,10 @@ DEFAULT_MAX_DELAY_S = 1.0
 GIVE_UP_TICKS = 30
 """How many of the watchdog's ticks an engine may stay at fault before it counts as lost."""
 
+RECONNECT_S = 1.0
+"""A drain lasts this long after its last stream. That client connects again at once, and a load
+balancer may send it here. It can retry a 503 elsewhere, but makes a closing port an error."""
+
 
 class Server:
     """Serves loaded engines, which stay the caller's to close.
@@ -112,11 +116,13 @@ class Server:
         self._draining = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
-                notices = (client.notify(Drain()) for client in self._admitted)
+                notices = [client.notify(Drain()) for client in self._admitted]
                 await asyncio.gather(self._transcriptions.drain(), *notices)
                 while self._admitted:
                     self._stream_ended.clear()
                     await self._stream_ended.wait()
+                if notices:
+                    await asyncio.sleep(RECONNECT_S)
 
     async def aclose(self) -> None:
         self._draining = True

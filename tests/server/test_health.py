@@ -19,7 +19,7 @@ from livekit_vibeasr.server import app, watchdog
 from livekit_vibeasr.server.loading import answering_probes
 from livekit_vibeasr.server.refusal import Rejection
 from livekit_vibeasr.server.watchdog import PROBE, WatchedOffline
-from tests.server.client import connected, get, probes
+from tests.server.client import connected, get, probes, scrape
 from tests.support.fake_model import serve_fake
 from tests.support.offline import ScriptedOffline
 from tests.support.serving import free_port, serve, tone_stt, until
@@ -65,6 +65,19 @@ async def test_a_draining_server_is_alive_but_not_ready_and_probes_need_no_key()
         assert await probes(server.url) == [503, 200]
         stream = await get(server.url, "/v1/stream", headers={"Authorization": "Bearer key"})
         assert stream[0] == 503
+
+
+async def test_a_drain_goes_on_while_its_last_client_connects_again(monkeypatch):
+    monkeypatch.setattr(app, "RECONNECT_S", 60.0)
+    async with serve(ToneEngine()) as server:
+        async with connected(server) as client:
+            draining = asyncio.create_task(server.drain(60))
+            assert (await client.receive()).type == "drain"
+        while (await scrape(server.url))["streams"]:
+            await asyncio.sleep(0.01)
+        assert (await get(server.url, "/v1/stream"))[0] == 503
+        assert not draining.done()
+        draining.cancel()
 
 
 async def test_a_dead_engine_loses_even_its_silent_streams():

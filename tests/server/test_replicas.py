@@ -88,3 +88,29 @@ async def test_a_replica_that_ends_mid_speech_loses_and_repeats_no_words(ending,
     assert heard == list(texts)
     if ending == signal.SIGTERM:
         assert (leaving.returncode, errors) == (0, [])
+
+
+async def test_a_stream_that_meets_a_closing_port_goes_to_the_other_replica(tmp_path):
+    dropped, errors = [], []
+
+    async def pass_checks_and_drop_streams(reader, writer):
+        with contextlib.closing(writer):
+            if b"/health" in await reader.read(4096):
+                writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+            else:
+                dropped.append(writer)
+
+    async with contextlib.AsyncExitStack() as stack:
+        ports = [free_port(), free_port()]
+        closing = await asyncio.start_server(pass_checks_and_drop_streams, "127.0.0.1", ports[0])
+        await stack.enter_async_context(closing)
+        await stack.enter_async_context(replica("tones", ports[1], "--offline-model=none"))
+        stt = tone_stt(await stack.enter_async_context(balanced(ports, tmp_path)))
+        stt.on("error", errors.append)
+        for _ in ports:
+            stream = await stack.enter_async_context(Recorded(stt.stream()))
+            stream.push(script("one two", 1.0))
+            await stream.wait_for("final", "one two")
+
+    assert dropped
+    assert errors == []
