@@ -4,13 +4,12 @@
 
 The tracks are LiveKit's local ones, and the silent ones carry noise. Their sources run in
 this process too, and count. The engine answers at once, in another process.
---sdk-streams reads the tracks with the SDK's own AudioStream, to show what room/reader.py saves.
+--sdk-streams reads the tracks with the SDK's own AudioStream, to show what room/ffi.py saves.
 """
 
 import argparse
 import asyncio
 import contextlib
-import functools
 import random
 import time
 from dataclasses import dataclass
@@ -26,7 +25,7 @@ from livekit_vibeasr import STT, RoomListener
 from livekit_vibeasr.client.frames import to_frame
 from livekit_vibeasr.core.audio import SAMPLE_RATE, Pcm, to_pcm, to_samples
 from livekit_vibeasr.media import read_audio
-from livekit_vibeasr.room import reader
+from livekit_vibeasr.room import ffi
 from tests.support.rooms import LocalPerson, LocalStage
 
 TALKERS = 3
@@ -97,9 +96,7 @@ def main() -> None:
     parser.add_argument("--sdk-streams", action="store_true")
     options = parser.parse_args()
     if options.sdk_streams:
-        reader._AudioStream = functools.partial(
-            rtc.AudioStream, sample_rate=SAMPLE_RATE, frame_size_ms=reader.FRAME_MS
-        )
+        ffi.AudioStream = rtc.AudioStream
     with instant_server() as url:
         asyncio.run(run(url, options.tracks, options.seconds, options.noise_dbfs))
 

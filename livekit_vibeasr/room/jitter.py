@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from livekit import rtc
 from livekit.agents.utils import aio
-from livekit.rtc._ffi_client import FfiClient
-from livekit.rtc._proto.ffi_pb2 import FfiRequest
+
+from . import ffi
 
 logger = logging.getLogger(__name__)
 
@@ -22,22 +22,6 @@ class _Counters(NamedTuple):
     num_packets: int = 0
     num_played: int = 0
     waited_s: float = 0.0
-
-
-async def _get_stats(track: rtc.Track) -> list[rtc.stats.RtcStats]:
-    """The SDK's own `get_stats` wakes for every track's frames, which stalls a room of 50 tracks.
-
-    This makes the same private request, and wakes only for answers. An error gives no statistics.
-    """
-    client, request = FfiClient.instance, FfiRequest()
-    request.get_stats.track_handle = track._ffi_handle.handle
-    answers = client.queue.subscribe(filter_fn=lambda event: event.HasField("get_stats"))
-    try:
-        request_id = client.request(request).get_stats.async_id
-        answer = await answers.wait_for(lambda event: event.get_stats.async_id == request_id)
-    finally:
-        client.queue.unsubscribe(answers)
-    return list(answer.get_stats.stats)
 
 
 class JitterBuffer:
@@ -63,7 +47,7 @@ class JitterBuffer:
         while True:
             await asyncio.sleep(POLL_S)
             try:
-                stats = await _get_stats(self._track)
+                stats = await ffi.get_stats(self._track)
             except Exception:  # The SDK raises nothing narrower for a track that is gone.
                 continue
             for rtp in (each.inbound_rtp for each in stats if each.HasField("inbound_rtp")):

@@ -7,32 +7,16 @@ from collections import deque
 from collections.abc import Callable
 
 from livekit import rtc
-from livekit.rtc._ffi_client import FfiClient
 
 from ..core.audio import SAMPLE_RATE
 from ..core.echo import BLOCK_SAMPLES
+from . import ffi
 from .jitter import JitterBuffer
 
 FRAME_MS = 1000 * BLOCK_SAMPLES // SAMPLE_RATE
 GRACE_S = 0.3
 """Signalling and audio travel apart, so words can be this far on the wrong side of an event."""
 _GRACE_FRAMES = round(GRACE_S * 1000 / FRAME_MS)
-
-
-class _AudioStream(rtc.AudioStream):
-    """The SDK wakes every stream for every track's frames, which at 50 tracks takes a whole core.
-
-    It has no public way to narrow that, so this replaces its subscription before the first frame.
-    That is private to the SDK, so pyproject.toml pins the one version that this was tested on.
-    """
-
-    def __init__(self, track: rtc.Track) -> None:
-        super().__init__(track, sample_rate=SAMPLE_RATE, num_channels=1, frame_size_ms=FRAME_MS)
-        events, handle = FfiClient.instance.queue, self._ffi_handle.handle
-        events.unsubscribe(self._ffi_queue)
-        self._ffi_queue = events.subscribe(
-            self._loop, filter_fn=lambda event: event.audio_stream_event.stream_handle == handle
-        )
 
 
 class TrackReader:
@@ -52,7 +36,7 @@ class TrackReader:
         self._muted = muted
         self._muting: asyncio.Task[None] | None = None
         self._while_muted: deque[tuple[float, rtc.AudioFrame]] = deque(maxlen=_GRACE_FRAMES)
-        self._stream = _AudioStream(track)
+        self._stream = ffi.AudioStream(track, sample_rate=SAMPLE_RATE, frame_size_ms=FRAME_MS)
         self._task = asyncio.create_task(self._read())
         self.buffer = JitterBuffer(track, encrypted=encrypted)
 

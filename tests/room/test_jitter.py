@@ -3,7 +3,7 @@
 import pytest
 from livekit.rtc._proto import stats_pb2
 
-from livekit_vibeasr.room import jitter, participants
+from livekit_vibeasr.room import ffi, jitter, participants
 from tests.support.listening import listening
 from tests.support.rooms import open_stage
 from tests.support.serving import until
@@ -38,7 +38,7 @@ async def delayed(monkeypatch):
     async with open_stage() as stage, listening(stage.room) as heard:
         ana = await stage.join("ana", "Ana")
         counters = Counters(1.5)
-        monkeypatch.setattr(jitter, "_get_stats", counters.get)
+        monkeypatch.setattr(ffi, "get_stats", counters.get)
         await ana.say(script(1.5))
         await counters.polled()
         yield ana, counters, heard
