@@ -32,7 +32,7 @@ GIVE_UP_TICKS = 30
 
 RECONNECT_S = 1.0
 """A drain lasts this long after its last stream. That client connects again at once, and a load
-balancer may send it here. It can retry a 503 elsewhere, but makes a closing port an error."""
+balancer may send it here. The balancer retries a 503 elsewhere, but not a closing port."""
 
 
 class Server:

@@ -144,7 +144,8 @@ class Mirror:
         if sent and sent.stamp == file_stamp(stat):
             return
         with (self.path / name).open("rb") as file:
-            if name != JOURNAL:  # It stays as scanned, so that it names no take that is missed.
+            # The journal keeps its scanned size, so that it names no take that is missed.
+            if name != JOURNAL:
                 stat = os.fstat(file.fileno())
             data = file.read(stat.st_size)
         target, start, crc, earlier = name, 0, 0, {}
