@@ -23,11 +23,14 @@ class OptOuts(rtc.EventEmitter[Literal["changed"]]):
 
     Args:
         clock: The meeting's time in seconds.
+        late_s: How late someone is heard.
     """
 
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self, clock: Callable[[], float], late_s: Callable[[str], float]) -> None:
         super().__init__()
         self._clock = clock
+        self._late_s = late_s
+        self._opted_in_s: dict[str, float] = {}
         self._spans: dict[str, list[Span]] = defaultdict(list)
         self._has_attribute: set[str] = set()
 
@@ -47,6 +50,18 @@ class OptOuts(rtc.EventEmitter[Literal["changed"]]):
         spans = self._spans.get(identity)
         return spans[-1].end_s if spans else -math.inf
 
+    def bars_audio(self, identity: str) -> bool:
+        """Whether what is heard of someone now may have been said while they had opted out."""
+        if identity in self or identity not in self._opted_in_s:
+            return identity in self
+        return self._clock() - self._late_s(identity) < self._opted_in_s[identity]
+
+    def note_audio(self, identity: str) -> None:
+        """Extend an opt-out that has ended over audio that comes late, to bar its words too."""
+        if identity not in self and self.bars_audio(identity):
+            spans = self._spans[identity]
+            spans[-1] = Span(spans[-1].start_s, self._clock())
+
     def allows(self, utterance: Utterance) -> bool:
         """Whether none of it was said while its speaker had opted out."""
         spans = self._spans.get(utterance.speaker.identity, ())
@@ -55,7 +70,10 @@ class OptOuts(rtc.EventEmitter[Literal["changed"]]):
     def switch(self, identity: str, opted_out: bool) -> None:
         if opted_out != (identity in self):
             spans, now_s = self._spans[identity], self._clock()
-            spans.append(Span(now_s, math.inf) if opted_out else Span(spans.pop().start_s, now_s))
+            if opted_out:
+                spans.append(Span(now_s, math.inf))
+            else:
+                spans[-1], self._opted_in_s[identity] = Span(spans[-1].start_s, now_s), now_s
             self.emit("changed", identity)
 
     def follow_attribute(self, speaker: Speaker) -> None:

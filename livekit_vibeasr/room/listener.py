@@ -68,7 +68,7 @@ class RoomListener(rtc.EventEmitter[EventName]):
         """Asked before each caption. A `NoteTaker` sets it, for those who opt out."""
         self.requester: Callable[[], Speaker | None] | None = None
         """A `Conversation`'s `current_speaker`. A `NoteTaker` asks it whom a reply is for."""
-        self.opt_outs = OptOuts(lambda: self.now_s)
+        self.opt_outs = OptOuts(lambda: self.now_s, self.late_s)
         self.chat_readers: list[Callable[[str, str], None]] | None = None
         """While a `Conversation` reads the chat, it calls these with each identity and message."""
         self._roster = Roster(
@@ -112,6 +112,10 @@ class RoomListener(rtc.EventEmitter[EventName]):
     def unheard(self) -> dict[str, str]:
         """Return the identities whose audio cannot be received or decrypted, each with why."""
         return self._watcher.unheard() if self._watcher else {}
+
+    def late_s(self, identity: str) -> float:
+        """Return at most how late someone is heard after a stall of the network, or 0."""
+        return self._watcher.late_s(identity) if self._watcher else 0.0
 
     async def start(self, source: JobContext | rtc.Room) -> None:
         """Listen to a connected room, or to a job's, connecting if need be. Twice is harmless."""
@@ -268,6 +272,8 @@ class RoomListener(rtc.EventEmitter[EventName]):
         if event == "utterance":
             for subscription in self._subscriptions:
                 subscription.put(details[0])
+        elif event == "audio":
+            self.opt_outs.note_audio(details[0].speaker.identity)
         try:
             self.emit(event, *details)
         except TypeError:  # The one exception that LiveKit's emitter lets through.

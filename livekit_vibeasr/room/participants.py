@@ -44,10 +44,6 @@ _CHANGES: tuple[rtc.room.EventTypes, ...] = (
 NO_KEY = "their audio is end-to-end encrypted, and no key was given"
 WRONG_KEY = "their audio is end-to-end encrypted, and the key that was given does not fit"
 UNREADABLE = "their audio could not be received"
-DROPPED = "the end of their audio could not be received, as the network had delayed it"
-
-_DROPPED_S = 0.5
-"""The SDK drops what a track's buffer holds when it ends. Less than this is not reported."""
 
 SHARED_MIC_ATTRIBUTE = "vibeasr.shared_mic"
 NUM_SPEAKERS_ATTRIBUTE = "vibeasr.num_speakers"
@@ -259,6 +255,12 @@ class RoomWatcher:
                     reasons[identity] = UNREADABLE
         return reasons
 
+    def late_s(self, identity: str) -> float:
+        participant = self._room.remote_participants.get(identity)
+        tracks = [e.track for e in participant.track_publications.values()] if participant else []
+        readers = (self._readers[track].reader for track in tracks if track in self._readers)
+        return max((reader.late_s for reader in readers), default=0.0)
+
     async def aclose(self) -> None:
         for event, handler in self._handlers.items():
             self._room.off(event, handler)
@@ -342,6 +344,7 @@ class RoomWatcher:
                 muted=publication.muted,
                 push=feed.push_frame,
                 flush=feed.flush,
+                report_lost=feed.report_lost,
                 encrypted=bool(heard_as) and _is_encrypted(publication),
             )
         except Exception:
@@ -353,9 +356,10 @@ class RoomWatcher:
 
     def _stop(self, track: rtc.Track, grace_s: float) -> None:
         async def stop(reading: _Reading) -> None:
-            if reading.reader.unread_s > _DROPPED_S:
-                reading.feed.report_lost(reading.reader.unread_s, DROPPED)
             try:
+                if self._room.isconnected():  # Otherwise the SDK has freed the track.
+                    await reading.reader.buffer.poll()
+                reading.reader.report_unread()
                 await reading.reader.aclose(grace_s)
             except Exception:
                 logger.exception("Reading a track failed")

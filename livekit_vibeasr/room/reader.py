@@ -11,12 +11,15 @@ from livekit import rtc
 from ..core.audio import SAMPLE_RATE
 from ..core.echo import BLOCK_SAMPLES
 from . import ffi
-from .jitter import JitterBuffer
+from .jitter import LATE_S, JitterBuffer
 
 FRAME_MS = 1000 * BLOCK_SAMPLES // SAMPLE_RATE
 GRACE_S = 0.3
 """Signalling and audio travel apart, so words can be this far on the wrong side of an event."""
 _GRACE_FRAMES = round(GRACE_S * 1000 / FRAME_MS)
+
+DROPPED = "the end of their audio could not be received, as the network had delayed it"
+PACKETS_LOST = "their audio could not be received, as the network lost it"
 
 
 class TrackReader:
@@ -29,33 +32,43 @@ class TrackReader:
         muted: bool,
         push: Callable[[rtc.AudioFrame], None],
         flush: Callable[[], None],
+        report_lost: Callable[[float, str], None],
         encrypted: bool = False,
     ) -> None:
         self._push = push
         self._flush = flush
+        self._report_lost = report_lost
         self._muted = muted
+        self._muted_at = 0.0
         self._muting: asyncio.Task[None] | None = None
         self._while_muted: deque[tuple[float, rtc.AudioFrame]] = deque(maxlen=_GRACE_FRAMES)
         self._stream = ffi.AudioStream(track, sample_rate=SAMPLE_RATE, frame_size_ms=FRAME_MS)
         self._task = asyncio.create_task(self._read())
-        self.buffer = JitterBuffer(track, encrypted=encrypted)
+        self.buffer = JitterBuffer(track, self._on_packets_lost, encrypted=encrypted)
 
     @property
-    def unread_s(self) -> float:
-        """How much audio has arrived and is still to be passed on."""
-        return 0.0 if self._muted else self.buffer.delay_s
+    def late_s(self) -> float:
+        return 0.0 if self._muted else self.buffer.late_s
 
     def mute(self) -> None:
         if not self._muted and not self._muting:
+            self._muted_at = time.monotonic()
             self._muting = asyncio.create_task(self._fall_silent())
 
     def unmute(self) -> None:
         self._cancel_muting()
         self._muted = False
+        self.buffer.expect_packets()
         while self._while_muted:
             arrived, frame = self._while_muted.popleft()
             if time.monotonic() - arrived <= GRACE_S:
                 self._push(frame)
+
+    def report_unread(self) -> None:
+        """The SDK drops what the jitter buffer holds when a track ends, so that is a gap."""
+        since_mute_s = time.monotonic() - self._muted_at if self._muting else 0.0
+        if not self._muted and (unread_s := self.buffer.held_s - since_mute_s) > LATE_S:
+            self._report_lost(unread_s, DROPPED)
 
     async def aclose(self, grace_s: float) -> None:
         """Read on for up to `grace_s`, for the words that are still on their way."""
@@ -76,11 +89,15 @@ class TrackReader:
 
     async def _fall_silent(self) -> None:
         """Wait for what was said before the mute, which the jitter buffer may still hold."""
-        muted_at = time.monotonic()
-        while time.monotonic() < muted_at + GRACE_S + self.buffer.delay_s:
-            await asyncio.sleep(FRAME_MS / 1000)
+        await asyncio.sleep(GRACE_S)
+        await self.buffer.poll()
+        await asyncio.sleep(self.buffer.held_s)
         self._muted, self._muting = True, None
         self._flush()
+
+    def _on_packets_lost(self, duration_s: float) -> None:
+        if not self._muted:
+            self._report_lost(duration_s, PACKETS_LOST)
 
     def _cancel_muting(self) -> None:
         if self._muting:

@@ -12,6 +12,7 @@ from livekit_vibeasr.notes.recording import chat, notice, outages
 from livekit_vibeasr.room import participants
 from tests.notes.support import all_text, audio_of, finish, journal_of, texts_of, turns
 from tests.notes.test_outages import reasons, take_notes
+from tests.support.jitter import delay_tracks
 from tests.support.rooms import ServerStage, open_stage
 from tests.support.serving import tone_stt, until
 from tests.support.tones import script
@@ -87,6 +88,28 @@ async def test_an_opt_out_is_confirmed_stops_captions_and_outlasts_a_reload(
     assert ("secret" in all_text(taker.folder), notice.OPTED_OUT in ben.chat()) == (False, False)
     assert notice.OPTED_OUT in ana.chat()
     assert [gap.speaker_id for gap in minutes.gaps if "opted out" in gap.reason] == ["ana"]
+
+
+@pytest.mark.parametrize(("stop", "start"), [("/optout", "/optin"), ("/pause", "/resume")])
+@pytest.mark.parametrize("is_stalled", [False, True], ids=["late", "stalled"])
+async def test_delayed_words_from_before_recording_starts_again_are_not_kept(
+    local, server, tmp_path, monkeypatch, stop, start, is_stalled
+):
+    counters = delay_tracks(monkeypatch, 0.03 if is_stalled else 2.0)
+    listener, taker = await take_notes(local, server, tmp_path)
+    ana = await join(local, "ana")
+    await ana.type(stop)
+    await counters.polled()
+    counters.flowing = not is_stalled
+    await ana.say(script(1.0))
+    await ana.type(start)
+    counters.arrive(burst_s=2.0 * is_stalled)
+    await speak(listener, ana, "stop")
+    await ana.say(script(2.0))
+    await speak(listener, ana, "good morning")
+
+    assert turns(await taker.write_minutes()) == [("Ana", "GOOD MORNING")]
+    assert any("stop" in caption for caption in ana.captions()) == (stop == "/pause")
 
 
 async def test_an_opt_out_by_attribute_outlasts_a_quick_reload(local, server, tmp_path):

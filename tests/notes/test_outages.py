@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import signal
 import time
 
 import pytest
@@ -14,7 +12,7 @@ from livekit_vibeasr.core.transcript import Spans
 from livekit_vibeasr.notes.recording import notice, outages, stops, writer
 from livekit_vibeasr.room import participants, reader
 from tests.notes.support import finish, journal_of, turns
-from tests.support.livekit_server import run_livekit_server
+from tests.support.livekit_server import FROZEN_S, freeze, run_livekit_server
 from tests.support.rooms import open_stage
 from tests.support.serving import free_port, tone_stt, until
 from tests.support.tones import script
@@ -182,16 +180,6 @@ async def keep_talking(person, now_s, spoken):
         await person.say(script(1.0))
 
 
-FROZEN_S = 2.0
-
-
-async def freeze(livekit):
-    """Afterwards, WebRTC's jitter buffer can go on delaying the audio by as long as this took."""
-    os.kill(livekit.pid, signal.SIGSTOP)
-    await asyncio.sleep(FROZEN_S)
-    os.kill(livekit.pid, signal.SIGCONT)
-
-
 def unaccounted(spoken, minutes, slack_s=1.0):
     """Return the sentences that are neither in the minutes at about their time, nor in a gap."""
     gaps = Spans((gap.start_s, gap.end_s) for gap in minutes.gaps)
@@ -207,6 +195,7 @@ def unaccounted(spoken, minutes, slack_s=1.0):
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)
+@pytest.mark.usefixtures("livekit_server")  # For its skip.
 @pytest.mark.parametrize("fault", ["muted", "frozen", "restarted", "gone"])
 async def test_every_sentence_is_in_the_minutes_or_in_a_gap(server, tmp_path, fault):
     port, spoken = free_port(), []
@@ -247,6 +236,7 @@ async def test_every_sentence_is_in_the_minutes_or_in_a_gap(server, tmp_path, fa
 
 @pytest.mark.slow
 @pytest.mark.parametrize("ending", ["mute", "leave"])
+@pytest.mark.usefixtures("livekit_server")  # For its skip.
 async def test_the_last_words_after_a_freeze_are_accounted_for(server, tmp_path, ending):
     with run_livekit_server(tmp_path / "livekit.log", free_port()) as livekit:
         async with open_stage(livekit) as stage:

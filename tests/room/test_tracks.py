@@ -54,7 +54,9 @@ async def test_muting_ends_the_sentence_and_nothing_is_heard_until_unmuting(stag
 async def test_what_was_said_while_muted_stays_unheard_when_frames_had_stopped():
     stage, pushed = LocalStage(), []
     ana = await stage.join("ana")
-    reader = TrackReader(ana.track, muted=True, push=pushed.append, flush=lambda: None)
+    reader = TrackReader(
+        ana.track, muted=True, push=pushed.append, flush=lambda: None, report_lost=lambda *_: None
+    )
     await ana.say(say("no no"))
     await reader.aclose(0)  # No more frames come.
     await asyncio.sleep(GRACE_S)

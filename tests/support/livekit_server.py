@@ -1,6 +1,9 @@
 """A real `livekit-server`, with the configuration that ships in examples/captions."""
 
+import asyncio
 import contextlib
+import os
+import signal
 import subprocess
 import time
 import urllib.request
@@ -63,3 +66,13 @@ def _wait_until_up(process, port, log_path):
             return
         time.sleep(0.05)
     raise RuntimeError(f"livekit-server did not start:\n{log_path.read_text()}")
+
+
+FROZEN_S = 2.0
+
+
+async def freeze(livekit):
+    """Afterwards, WebRTC's jitter buffer can go on delaying the audio by as long as this took."""
+    os.kill(livekit.pid, signal.SIGSTOP)
+    await asyncio.sleep(FROZEN_S)
+    os.kill(livekit.pid, signal.SIGCONT)

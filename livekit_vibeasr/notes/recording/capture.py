@@ -125,8 +125,8 @@ class Capture:
             listener.continue_meeting(now_s, reopened.callers, alias or str)
         resume_at = (reopened.next_take, reopened.hole.start_s) if reopened else ()
         writer = DiskWriter(meeting, self._on_saving, *resume_at)
-        opt_outs = listener.opt_outs if listener else None
-        recorder = Recorder(writer, clock, alias, opt_outs, self._attributes)
+        opt_outs, late_s = (listener.opt_outs, listener.late_s) if listener else (None, None)
+        recorder = Recorder(writer, clock, alias, opt_outs, self._attributes, late_s)
         if reopened:
             recorder.take_over(reopened.owed, reopened.journal.names)
         return recorder

@@ -32,6 +32,7 @@ class Recorder:
         alias: Gives the identity under which a participant is stored.
         opt_outs: A listener's, which an assistant obeys too.
         attributes: Which of a participant's attributes to journal. By default, none.
+        late_s: How late someone is heard. What they said during a pause may come after it.
     """
 
     def __init__(
@@ -41,9 +42,12 @@ class Recorder:
         alias: Callable[[str], str] | None = None,
         opt_outs: OptOuts | None = None,
         attributes: KeptAttributes | None = None,
+        late_s: Callable[[str], float] | None = None,
     ) -> None:
         self.paused = False
-        self.opt_outs = OptOuts(lambda: self.now_s) if opt_outs is None else opt_outs
+        self._resumed_s: float | None = None
+        self._late_s = late_s or (lambda _: 0.0)
+        self.opt_outs = OptOuts(lambda: self.now_s, self._late_s) if opt_outs is None else opt_outs
         self.opt_outs.on("changed", self._journal_opt_out)
         self._writer = writer
         self._clock = clock
@@ -83,6 +87,8 @@ class Recorder:
                 self.opt_outs.switch(identity, True)
 
     def set_paused(self, holders: Collection[str]) -> None:
+        if self.paused and not holders:
+            self._resumed_s = self.now_s
         self.paused = bool(holders)
         self._switch(self.paused, "paused", None, tuple(sorted(holders)) or None)
 
@@ -124,7 +130,7 @@ class Recorder:
         """Record a block. `without_echo` is given if it differs."""
         end = block.offset + len(block.pcm)
         self._heard_to_s = max(self._heard_to_s, to_seconds(end))
-        if not allowed or self.paused or block.track.identity in self.opt_outs:
+        if not allowed or self._bars_audio(block.track.identity):
             self._withhold(block.track, block.offset, end)
             return
         if without_echo is None:
@@ -165,6 +171,11 @@ class Recorder:
         self.opt_outs.off("changed", self._journal_opt_out)
         self._journal(Ended(at_s=self.now_s))
         await self._writer.aclose()
+
+    def _bars_audio(self, identity: str) -> bool:
+        if self.paused or self.opt_outs.bars_audio(identity):
+            return True
+        return self._resumed_s is not None and self.now_s - self._late_s(identity) < self._resumed_s
 
     def _journal(self, record: Record) -> None:
         if self._alias and (identity := getattr(record, "identity", None)):

@@ -13,7 +13,7 @@ from livekit_vibeasr.notes.minutes.notices import gap_reason
 from livekit_vibeasr.notes.minutes.render import to_html, to_markdown
 from livekit_vibeasr.notes.recording import outages, returning, writer
 from livekit_vibeasr.notes.store import journal, reconcile
-from livekit_vibeasr.room import participants
+from livekit_vibeasr.room import participants, reader
 
 from .meeting import minutes_of
 
@@ -27,7 +27,7 @@ KINDS = {
     "connection": [outages.AWAY, outages.NOT_BACK],
     "absent": [outages.STOPPED, returning.HOLE],
     "encrypted": [participants.NO_KEY, participants.WRONG_KEY],
-    "unreceived": [participants.UNREADABLE, participants.DROPPED],
+    "unreceived": [participants.UNREADABLE, reader.DROPPED, reader.PACKETS_LOST],
     "unsaved": [writer.UNSAVED],
     "damaged": [reconcile.JOURNAL_LOST, reconcile.AUDIO_LOST, "call.wav is damaged for 2 s"],
     "no_words": [NO_WORDS],
