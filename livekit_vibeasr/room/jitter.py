@@ -19,6 +19,7 @@ from . import ffi
 logger = logging.getLogger(__name__)
 
 POLL_S = 0.5
+_POLL_TIMEOUT_S = 1.0
 LATE_S = 0.5
 """The buffer always holds some audio. Above this, the network has delayed the track."""
 _LOST_S = 0.2
@@ -94,7 +95,7 @@ class JitterBuffer:
 
     async def poll(self) -> None:
         try:
-            async with asyncio.timeout(_WINDOW_S):
+            async with asyncio.timeout(_POLL_TIMEOUT_S):
                 stats = await ffi.get_stats(self._track)
         except Exception:  # The SDK raises nothing narrower for a track that is gone.
             return

@@ -357,10 +357,8 @@ class RoomWatcher:
     def _stop(self, track: rtc.Track, grace_s: float) -> None:
         async def stop(reading: _Reading) -> None:
             try:
-                if self._room.isconnected():  # Otherwise the SDK has freed the track.
-                    await reading.reader.buffer.poll()
-                reading.reader.report_unread()
-                await reading.reader.aclose(grace_s)
+                # The SDK frees a room's tracks when it disconnects.
+                await reading.reader.aclose(grace_s, can_poll=self._room.isconnected())
             except Exception:
                 logger.exception("Reading a track failed")
             finally:

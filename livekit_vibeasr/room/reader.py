@@ -1,12 +1,12 @@
 """Reads one LiveKit audio track."""
 
 import asyncio
-import contextlib
 import time
 from collections import deque
 from collections.abc import Callable
 
 from livekit import rtc
+from livekit.agents.utils import aio
 
 from ..core.audio import SAMPLE_RATE
 from ..core.echo import BLOCK_SAMPLES
@@ -64,21 +64,28 @@ class TrackReader:
             if time.monotonic() - arrived <= GRACE_S:
                 self._push(frame)
 
-    def report_unread(self) -> None:
-        """The SDK drops what the jitter buffer holds when a track ends, so that is a gap."""
-        since_mute_s = time.monotonic() - self._muted_at if self._muting else 0.0
-        if not self._muted and (unread_s := self.buffer.held_s - since_mute_s) > LATE_S:
-            self._report_lost(unread_s, DROPPED)
+    async def aclose(self, grace_s: float, *, can_poll: bool = True) -> None:
+        """Read on for up to `grace_s`, for the words that are still on their way.
 
-    async def aclose(self, grace_s: float) -> None:
-        """Read on for up to `grace_s`, for the words that are still on their way."""
+        The SDK drops what the jitter buffer holds, so a delayed track ends in a gap instead.
+        """
         try:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._task, grace_s)
+            if not grace_s:
+                self._task.cancel()
+            if can_poll:
+                await self.buffer.poll()
+            since_mute_s = time.monotonic() - self._muted_at if self._muting else 0.0
+            if not self._muted and (unread_s := self.buffer.held_s - since_mute_s) > LATE_S:
+                self._report_lost(unread_s, DROPPED)
+            else:
+                await asyncio.wait([self._task], timeout=grace_s)
         finally:
             self._cancel_muting()
+            await aio.cancel_and_wait(self._task)
             await self.buffer.aclose()
             await self._stream.aclose()
+        if not self._task.cancelled():
+            self._task.result()
 
     async def _read(self) -> None:
         async for event in self._stream:
@@ -89,9 +96,13 @@ class TrackReader:
 
     async def _fall_silent(self) -> None:
         """Wait for what was said before the mute, which the jitter buffer may still hold."""
+        due = self._muted_at + GRACE_S
         await asyncio.sleep(GRACE_S)
-        await self.buffer.poll()
-        await asyncio.sleep(self.buffer.held_s)
+        # After the event loop was blocked, any wait would pass on the later frames that queued up.
+        if time.monotonic() < due + GRACE_S:
+            await self.buffer.poll()
+        if (left_s := due + self.buffer.held_s - time.monotonic()) > 0:
+            await asyncio.sleep(left_s)
         self._muted, self._muting = True, None
         self._flush()
 

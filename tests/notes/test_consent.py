@@ -8,6 +8,7 @@ import pytest
 from livekit import rtc
 
 from livekit_vibeasr import NoteTaker, RoomListener
+from livekit_vibeasr.core.transcript import Spans
 from livekit_vibeasr.notes.recording import chat, notice, outages
 from livekit_vibeasr.room import participants
 from tests.notes.support import all_text, audio_of, finish, journal_of, texts_of, turns
@@ -103,13 +104,35 @@ async def test_delayed_words_from_before_recording_starts_again_are_not_kept(
     counters.flowing = not is_stalled
     await ana.say(script(1.0))
     await ana.type(start)
+    started_s = listener.now_s
     counters.arrive(burst_s=2.0 * is_stalled)
     await speak(listener, ana, "stop")
     await ana.say(script(2.0))
     await speak(listener, ana, "good morning")
 
-    assert turns(await taker.write_minutes()) == [("Ana", "GOOD MORNING")]
+    minutes = await taker.write_minutes()
+
+    assert turns(minutes) == [("Ana", "GOOD MORNING")]
     assert any("stop" in caption for caption in ana.captions()) == (stop == "/pause")
+    late = Spans((gap.start_s, gap.end_s) for gap in minutes.gaps if "resumed late" in gap.reason)
+    assert late.within(started_s + 1.0, started_s + 1.1)
+
+
+async def test_delayed_words_stay_out_if_their_speaker_opts_in_and_leaves(
+    local, server, tmp_path, monkeypatch
+):
+    counters = delay_tracks(monkeypatch, 2.0)
+    _, taker = await take_notes(local, server, tmp_path)
+    ana = await join(local, "ana")
+    await ana.type("/optout")
+    await counters.polled()
+    speaking = asyncio.create_task(ana.say(script(0.2, "no please stop", 0.3)))
+    await ana.type("/optin")
+    await asyncio.sleep(0.3)
+    await ana.leave()
+    await speaking
+
+    assert (await taker.write_minutes()).lines == ()
 
 
 async def test_an_opt_out_by_attribute_outlasts_a_quick_reload(local, server, tmp_path):

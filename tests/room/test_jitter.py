@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import time
 
 import pytest
 
-from livekit_vibeasr.room import jitter, reader
+from livekit_vibeasr.core.transcript import Spans
+from livekit_vibeasr.room import ffi, jitter, reader
 from tests.support.jitter import delay_tracks
 from tests.support.listening import listening
 from tests.support.livekit_server import freeze
@@ -112,6 +114,34 @@ async def test_a_burst_that_has_only_just_come_is_not_taken_for_a_wrong_key(monk
         assert (buffer.undecrypted, round(buffer.held_s, 1)) == (False, 2.0)
 
 
+async def test_a_blocked_event_loop_does_not_put_a_mute_off(monkeypatch):
+    counters = delay_tracks(monkeypatch, 0.03)
+    async with open_stage() as stage, listening(stage.room) as heard:
+        stage.queue_s = 3
+        ana = await stage.join("ana", "Ana")
+        await counters.polled()
+        speaking = asyncio.create_task(ana.say(script(1.0, "no please", 0.5)))
+        await asyncio.sleep(0.1)
+        ana.mute()
+        await asyncio.sleep(0)
+        time.sleep(2.0)
+        await speaking
+        await asyncio.sleep(0.5)
+        await heard.listener.aclose()
+
+    assert heard.finals == []
+
+
+async def test_someone_who_is_ignored_is_not_heard_while_the_last_poll_waits(delayed, monkeypatch):
+    ana, _, heard = delayed
+    monkeypatch.setattr(ffi, "get_stats", lambda _: asyncio.Event().wait())
+    heard.listener.update_options(ignore=["ana"])
+    await ana.say(script(0.1, "no please", 0.3))
+    await heard.listener.aclose()
+
+    assert heard.finals == []
+
+
 async def test_the_time_without_packets_during_a_mute_is_no_stall(monkeypatch):
     counters = delay_tracks(monkeypatch, 0.03)
     async with open_stage() as stage, listening(stage.room) as heard:
@@ -140,6 +170,7 @@ async def frozen(livekit_server):
 async def test_words_said_in_a_freeze_just_before_the_end_are_text_or_a_gap(frozen, ending):
     ana, heard, say_frozen = frozen
     await say_frozen(script(0.2, "one two three four five six seven eight", 0.2))
+    said_s = heard.listener.now_s
     if ending == "mute":
         ana.mute()
     else:
@@ -147,7 +178,8 @@ async def test_words_said_in_a_freeze_just_before_the_end_are_text_or_a_gap(froz
     await asyncio.sleep(4.0)
     await heard.listener.aclose()
 
-    assert "seven eight" in heard.text("Ana") or heard.events["gap"]
+    gaps = Spans(gap.span for gap in heard.events["gap"])
+    assert "seven eight" in heard.text("Ana") or gaps.within(said_s - 0.5, said_s + 0.5)
 
 
 @pytest.mark.slow

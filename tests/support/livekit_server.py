@@ -74,5 +74,7 @@ FROZEN_S = 2.0
 async def freeze(livekit):
     """Afterwards, WebRTC's jitter buffer can go on delaying the audio by as long as this took."""
     os.kill(livekit.pid, signal.SIGSTOP)
-    await asyncio.sleep(FROZEN_S)
-    os.kill(livekit.pid, signal.SIGCONT)
+    try:
+        await asyncio.sleep(FROZEN_S)
+    finally:
+        os.kill(livekit.pid, signal.SIGCONT)

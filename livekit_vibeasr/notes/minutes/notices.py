@@ -13,7 +13,7 @@ _GAP_KINDS = {
     "gap_later_part": "a later part of the meeting",
     "gap_paused": "recording was paused",
     "gap_opted_out": "opted out",
-    "gap_mid_speech": "in mid-speech",
+    "gap_mid_speech": "in mid-speech|resumed late",
     "gap_erased": "was erased",
     "gap_connection": "to LiveKit",
     "gap_absent": "process was stopped|out of the room",

@@ -1,5 +1,6 @@
 """Decides what may be kept, whatever the source, and hands it to the writer."""
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -20,6 +21,8 @@ ECHO_TAIL = to_samples(1.5)
 _CLEANED_TAIL = to_samples(30)
 """A cleaned take runs on this long after the last echo, so that each turn is not a file."""
 _SLACK_S = 0.1
+
+RESUMED_LATE = "the recording resumed late, as the network had delayed their audio"
 
 
 class Recorder:
@@ -45,7 +48,8 @@ class Recorder:
         late_s: Callable[[str], float] | None = None,
     ) -> None:
         self.paused = False
-        self._resumed_s: float | None = None
+        self._resumed_s = -math.inf
+        self._late_until_s: dict[TrackKey, float] = {}
         self._late_s = late_s or (lambda _: 0.0)
         self.opt_outs = OptOuts(lambda: self.now_s, self._late_s) if opt_outs is None else opt_outs
         self.opt_outs.on("changed", self._journal_opt_out)
@@ -128,10 +132,14 @@ class Recorder:
         self, block: TrackBlock, without_echo: Pcm | None = None, *, allowed: bool = True
     ) -> None:
         """Record a block. `without_echo` is given if it differs."""
-        end = block.offset + len(block.pcm)
+        end, identity = block.offset + len(block.pcm), block.track.identity
         self._heard_to_s = max(self._heard_to_s, to_seconds(end))
-        if not allowed or self._bars_audio(block.track.identity):
+        if not allowed or self.paused or identity in self.opt_outs:
             self._withhold(block.track, block.offset, end)
+            return
+        if self._may_be_from_a_stop(identity):
+            self._withhold(block.track, block.offset, end)
+            self._report_late(block.track, to_seconds(block.offset))
             return
         if without_echo is None:
             without_echo = block.pcm
@@ -172,10 +180,17 @@ class Recorder:
         self._journal(Ended(at_s=self.now_s))
         await self._writer.aclose()
 
-    def _bars_audio(self, identity: str) -> bool:
-        if self.paused or self.opt_outs.bars_audio(identity):
-            return True
-        return self._resumed_s is not None and self.now_s - self._late_s(identity) < self._resumed_s
+    def _may_be_from_a_stop(self, identity: str) -> bool:
+        """Whether delayed audio may have been said before a pause or an opt-out ended."""
+        was_paused = self.now_s - self._late_s(identity) < self._resumed_s
+        return was_paused or self.opt_outs.bars_audio(identity)
+
+    def _report_late(self, track: TrackKey, start_s: float) -> None:
+        """The delay is an upper bound, so some of what is withheld may have been said later."""
+        if start_s >= self._late_until_s.get(track, 0.0):
+            end_s = self._late_until_s[track] = start_s + self._late_s(track.identity)
+            speaker = Speaker(track.identity, track.identity)
+            self.add_outage(Gap(speaker, start_s, end_s, track.id, RESUMED_LATE))
 
     def _journal(self, record: Record) -> None:
         if self._alias and (identity := getattr(record, "identity", None)):

@@ -11,7 +11,7 @@ from livekit_vibeasr.notes.minutes import FailedPart
 from livekit_vibeasr.notes.minutes.labels import labels_in
 from livekit_vibeasr.notes.minutes.notices import gap_reason
 from livekit_vibeasr.notes.minutes.render import to_html, to_markdown
-from livekit_vibeasr.notes.recording import outages, returning, writer
+from livekit_vibeasr.notes.recording import outages, recorder, returning, writer
 from livekit_vibeasr.notes.store import journal, reconcile
 from livekit_vibeasr.room import participants, reader
 
@@ -20,7 +20,7 @@ from .meeting import minutes_of
 KINDS = {
     "paused": [journal._REASONS["paused"]],
     "opted_out": [journal._REASONS["opted_out"]],
-    "mid_speech": ["the recording stopped or resumed in mid-speech"],
+    "mid_speech": ["the recording stopped or resumed in mid-speech", recorder.RESUMED_LATE],
     "ended": [outages.GONE, outages.REMOVED, outages.LEFT, reconcile.CUT_OFF],
     "later_part": [returning.LATER_PART],
     "erased": [ERASED],
