@@ -11,6 +11,7 @@ from livekit.agents.utils import aio, log_exceptions
 from ..core.endpointing import MAX_TURN_CHARS
 from ..room.consent import chat_command
 from ..room.listener import RoomListener
+from ..room.message_order import MessageOrder
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class RoomChat:
         self._listener = listener
         self._on_text = on_text
         self._tasks = aio.TaskSet()
+        self._order = MessageOrder()
         self._joined: rtc.Room | None = None
 
     def join(self, room: rtc.Room) -> None:
@@ -79,8 +81,9 @@ class RoomChat:
     @log_exceptions(logger=logger)
     async def _read(self, reader: rtc.TextStreamReader, identity: str) -> None:
         text = ""
-        async for piece in reader:
-            text = (text + piece)[: 2 * MAX_TURN_CHARS]
+        async with self._order.reading(identity):
+            async for piece in reader:
+                text = (text + piece)[: 2 * MAX_TURN_CHARS]
         with contextlib.ExitStack() as readers:  # Each gets the message, even if another fails.
             readers.callback(self.take, identity, text)
             for pass_on in self._listener.chat_readers or ():

@@ -266,7 +266,9 @@ async def test_the_worker_remembers_outlasts_its_llm_and_forgets(livekit_server,
         await ben.type(FACT)
         for number in range(60):
             await ben.type(f"Point {number}. " + "The office should be painted green. " * 10)
-        await until(lambda: "Point 30." in json.dumps(model.requests), 60)
+        # A question stops a summary that is being written, so wait until the first one is kept.
+        summarised = f'Summary so far: "{FACT}"'
+        await until(lambda: any(summarised in str(each) for each in model.requests), 60)
         assert f'Ben: "{FACT}"' in await ask("Nova, what did Ben say about the budget?")
         assert FACT in await ask("Nova, summarise so far.")
 

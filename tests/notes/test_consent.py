@@ -311,3 +311,14 @@ async def test_an_encrypted_room_needs_its_key(livekit_server, server, tmp_path,
 
     assert turns(minutes) == ([] if reason else [("Ana", "GOOD MORNING")])
     assert [gap.reason for gap in minutes.gaps] == ([reason] if reason else [])
+
+
+async def test_a_message_does_not_overtake_its_senders_opt_out(local, server, tmp_path):
+    _, taker = await take_notes(local, server, tmp_path)
+    ana = await join(local, "ana")
+    await ana.type("/optout", takes_s=0.05)
+    await ana.type("a secret")
+    await until(lambda: notice.OPTED_OUT in ana.chat())
+    await taker.write_minutes()
+
+    assert "secret" not in all_text(taker.folder)

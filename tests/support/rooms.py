@@ -116,10 +116,12 @@ class ServerStage:
 
 
 class _TextStream:
-    def __init__(self, text):
-        self._text = text
+    def __init__(self, text, takes_s):
+        self._text, self._takes_s = text, takes_s
 
     async def __aiter__(self):
+        if self._takes_s:
+            await asyncio.sleep(self._takes_s)
         yield self._text
 
     def close(self):
@@ -165,8 +167,8 @@ class LocalPerson(Person):
         self.participant.attributes.update(attributes)
         self._emit("participant_attributes_changed", attributes, self.participant)
 
-    async def type(self, text):
-        self.stage.room.text_handlers["lk.chat"](_TextStream(text), self.identity)
+    async def type(self, text, takes_s=0.0):
+        self.stage.room.text_handlers["lk.chat"](_TextStream(text, takes_s), self.identity)
         await asyncio.sleep(0)
 
     async def leave(self):

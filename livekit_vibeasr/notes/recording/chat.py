@@ -8,6 +8,7 @@ from livekit import rtc
 from livekit.agents.utils import aio
 
 from ...room.consent import chat_command
+from ...room.message_order import MessageOrder
 from . import notice as notices
 from .recorder import Recorder
 from .tap import Tap
@@ -59,6 +60,7 @@ class ChatTap(Tap):
         self._pause = pause
         self._notice = notice
         self._reading = aio.TaskSet()
+        self._order = MessageOrder()
         left = recorder.opt_outs.disconnected
         self._on(room, "participant_disconnected", lambda who: left(who.identity))
 
@@ -104,17 +106,27 @@ class ChatTap(Tap):
         self._reading.create_task(self._read(reader, identity))
 
     async def _read(self, reader: rtc.TextStreamReader, identity: str) -> None:
-        text = ""
         with self.guard(), contextlib.closing(reader):
-            with contextlib.suppress(TimeoutError, rtc.data_stream.StreamError):
-                async with asyncio.timeout(READ_TIMEOUT_S):
-                    async for chunk in reader:
-                        if len(text := text + chunk) > MAX_MESSAGE_CHARS:
-                            break
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(JOINING_S):
-                    while not (
-                        self._recorder.knows(identity) or identity in self._room.remote_participants
-                    ):
-                        await asyncio.sleep(0.02)
+            async with self._order.reading(identity):
+                text = await _read_text(reader)
+                await self._wait_until_joined(identity)
             self.add_message(identity, text)
+
+    async def _wait_until_joined(self, identity: str) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(JOINING_S):
+                while not (
+                    self._recorder.knows(identity) or identity in self._room.remote_participants
+                ):
+                    await asyncio.sleep(0.02)
+
+
+async def _read_text(reader: rtc.TextStreamReader) -> str:
+    """Return what came, even of a message that is too long or is broken off."""
+    text = ""
+    with contextlib.suppress(TimeoutError, rtc.data_stream.StreamError):
+        async with asyncio.timeout(READ_TIMEOUT_S):
+            async for chunk in reader:
+                if len(text := text + chunk) > MAX_MESSAGE_CHARS:
+                    break
+    return text
