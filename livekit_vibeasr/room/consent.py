@@ -50,15 +50,15 @@ class OptOuts(rtc.EventEmitter[Literal["changed"]]):
         spans = self._spans.get(identity)
         return spans[-1].end_s if spans else -math.inf
 
-    def bars_audio(self, identity: str) -> bool:
-        """Whether what is heard of someone now may have been said while they had opted out."""
+    def may_predate_opt_in(self, identity: str) -> bool:
+        """Whether someone has opted in, but what is heard of them now may be from before that."""
         if identity in self or identity not in self._opted_in_s:
-            return identity in self
+            return False
         return self._clock() - self._late_s(identity) < self._opted_in_s[identity]
 
     def note_audio(self, identity: str) -> None:
         """Extend an opt-out that has ended over audio that comes late, to bar its words too."""
-        if identity not in self and self.bars_audio(identity):
+        if self.may_predate_opt_in(identity):
             spans = self._spans[identity]
             spans[-1] = Span(spans[-1].start_s, self._clock())
 
@@ -73,7 +73,8 @@ class OptOuts(rtc.EventEmitter[Literal["changed"]]):
             if opted_out:
                 spans.append(Span(now_s, math.inf))
             else:
-                spans[-1], self._opted_in_s[identity] = Span(spans[-1].start_s, now_s), now_s
+                spans[-1] = Span(spans[-1].start_s, now_s)
+                self._opted_in_s[identity] = now_s
             self.emit("changed", identity)
 
     def follow_attribute(self, speaker: Speaker) -> None:

@@ -114,7 +114,7 @@ class RoomListener(rtc.EventEmitter[EventName]):
         return self._watcher.unheard() if self._watcher else {}
 
     def late_s(self, identity: str) -> float:
-        """Return at most how late someone is heard after a stall of the network, or 0."""
+        """Return an upper bound on someone's audio delay after a network stall, or else 0."""
         return self._watcher.late_s(identity) if self._watcher else 0.0
 
     async def start(self, source: JobContext | rtc.Room) -> None:

@@ -137,7 +137,7 @@ class Recorder:
         if not allowed or self.paused or identity in self.opt_outs:
             self._withhold(block.track, block.offset, end)
             return
-        if self._may_be_from_a_stop(identity):
+        if self._may_predate_resume(identity):
             self._withhold(block.track, block.offset, end)
             self._report_late(block.track, to_seconds(block.offset))
             return
@@ -180,10 +180,10 @@ class Recorder:
         self._journal(Ended(at_s=self.now_s))
         await self._writer.aclose()
 
-    def _may_be_from_a_stop(self, identity: str) -> bool:
+    def _may_predate_resume(self, identity: str) -> bool:
         """Whether delayed audio may have been said before a pause or an opt-out ended."""
         was_paused = self.now_s - self._late_s(identity) < self._resumed_s
-        return was_paused or self.opt_outs.bars_audio(identity)
+        return was_paused or self.opt_outs.may_predate_opt_in(identity)
 
     def _report_late(self, track: TrackKey, start_s: float) -> None:
         """The delay is an upper bound, so some of what is withheld may have been said later."""
