@@ -8,6 +8,7 @@ from unittest import mock
 
 import numpy as np
 from aiohttp import web
+from livekit import rtc
 
 from livekit_vibeasr import NoteTaker, RoomListener, Speaker
 from livekit_vibeasr.core.audio import to_seconds, to_waveform
@@ -160,7 +161,9 @@ def texts_of(person, topic="lk.chat"):
     texts, tasks = [], []
 
     async def read(reader):
-        texts.append(await reader.read_all())
+        # The room may disconnect in mid-message. A later test would see that error in its log.
+        with contextlib.suppress(rtc.data_stream.StreamError):
+            texts.append(await reader.read_all())
 
     person.room.register_text_stream_handler(
         topic, lambda reader, _: tasks.append(asyncio.create_task(read(reader)))
